@@ -1,0 +1,1 @@
+"""Teach a language model to choose a strategy before it works out the steps."""

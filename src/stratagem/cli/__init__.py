@@ -1,0 +1,1 @@
+"""The `stratagem` command. Heavy imports stay inside the commands, so that help is quick."""

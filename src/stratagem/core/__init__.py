@@ -1,0 +1,1 @@
+"""Records, protocols and helpers that every other folder shares."""

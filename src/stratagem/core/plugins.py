@@ -1,0 +1,33 @@
+"""Users' own functions and classes, named as `module:name`."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from stratagem.core.errors import StratagemError, suggest
+
+
+def load_plugin(spec: str, what: str) -> Any:
+    """Import `module:name`. The module is installed, or lies in the current folder."""
+    module_name, _, name = spec.partition(":")
+    if not all(part.isidentifier() for part in (*module_name.split("."), name)):
+        raise StratagemError(
+            f"The {what} '{spec}' is not of the form module:name. "
+            "For `score` in mine.py, write mine:score."
+        )
+    # An installed command, unlike `python`, does not search the current folder.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    importlib.invalidate_caches()
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:
+        raise StratagemError(
+            f"Cannot import the {what} '{spec}': {type(error).__name__}: {error}. "
+            "Check that the module is in the current folder or installed, and that it runs."
+        ) from error
+    if not hasattr(module, name):
+        public = [key for key in vars(module) if not key.startswith("_")]
+        raise StratagemError(f"'{module_name}' has no {what} '{name}'. {suggest(name, public)}")
+    return getattr(module, name)

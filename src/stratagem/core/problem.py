@@ -1,0 +1,34 @@
+"""A question with a checkable answer."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+AnswerStyle = Literal["boxed", "answer_line", "hashes", "tag"]
+"""How a prompt asks for the answer: `\\boxed{x}`, `Answer: x`, `#### x`, `<answer>x</answer>`."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Problem:
+    id: str
+    """Unique within its source."""
+    question: str
+    """Without the options, which the prompt lists from `choices`."""
+    answer: str | None = None
+    """The gold answer; the letter for multiple choice."""
+    choices: tuple[str, ...] = ()
+    solution: str | None = None
+    images: tuple[str | bytes, ...] = ()
+    """Paths or encoded files."""
+    system: str | None = None
+    """A system message that came with the data."""
+    answer_style: AnswerStyle | None = None
+    """Set when the question or system message already says how to give the answer."""
+    tolerance: float | None = None
+    """An absolute error that the data allows on a numeric answer."""
+    scorer: Callable[[str], float] | None = field(default=None, compare=False, repr=False)
+    """The task's own check of an extracted answer; 1.0 means correct."""
+    place: str = field(default="", compare=False)
+    """Where it was read, for messages: 'train.csv, row 12'."""
+    columns: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The source row, which reward functions may read."""

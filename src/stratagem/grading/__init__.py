@@ -1,0 +1,1 @@
+"""Answer extraction, equivalence, voting and rewards."""

@@ -1,0 +1,1 @@
+"""Ways to roll out a problem: small async programs over a sampler."""

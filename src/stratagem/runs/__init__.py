@@ -1,0 +1,1 @@
+"""Recipes, their stages and the run folder."""

@@ -1,0 +1,1 @@
+"""Samplers: token ids in, ids and log-probabilities out."""
