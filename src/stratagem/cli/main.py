@@ -1,0 +1,46 @@
+"""The command's entry point."""
+
+import logging
+import sys
+
+import typer
+
+from stratagem.cli import data, grade
+from stratagem.cli.output import printable
+from stratagem.core.errors import StratagemError
+
+app = typer.Typer(
+    help="Teach a language model to choose a strategy before it works out the steps.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("data")(data.command)
+app.command("grade")(grade.command)
+
+
+class _Notice(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        # Looked up each time: a live progress bar replaces sys.stderr.
+        print(prefix + printable(record.getMessage()), file=sys.stderr)
+
+
+def main() -> None:
+    logger = logging.getLogger("stratagem")
+    logger.handlers = [_Notice()]
+    logger.setLevel(logging.INFO)
+    try:
+        app(prog_name="stratagem")
+    except StratagemError as error:
+        print(f"error: {printable(error)}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
+        print(
+            f"error: {error.strerror or error}{place}. Check the path, its permissions and the "
+            "free disk space, then run the command again.",
+            file=sys.stderr,
+        )
+        sys.exit(2)
