@@ -1,0 +1,61 @@
+"""Plain numbers, read exactly and without sympy."""
+
+import re
+from fractions import Fraction
+
+_DECIMAL = r"(?:\d+\.?\d*|\.\d+)"
+_SCIENTIFIC = re.compile(rf"({_DECIMAL})(?:[eE]([-+]?\d{{1,3}})|\\cdot10\^\{{([-+]?\d{{1,3}})\}})?")
+_FRACTION = re.compile(rf"\\frac\{{(-?{_DECIMAL})\}}\{{(-?{_DECIMAL})\}}|({_DECIMAL})/({_DECIMAL})")
+_MIXED = re.compile(r"(\d+)(?:\\frac\{(\d+)\}\{(\d+)\}| (\d+)/(\d+))")
+_REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar|dot)\{?(\d+)\}?")
+_GROUPED = re.compile(r"(?<![\d.])(?<!\d[, ])[1-9]\d{0,2}([, ])\d{3}(?:\1\d{3})*(?!,?\d)")
+
+
+def read_number(text: str) -> Fraction | None:
+    text = re.sub(r"(?<!\d) | (?!\d)", "", text)
+    sign = -1 if text.startswith("-") else 1
+    try:
+        size = _read_unsigned(text[1:] if text.startswith(("-", "+")) else text)
+    except ZeroDivisionError:
+        return None
+    return None if size is None else sign * size
+
+
+def join_thousands(text: str) -> str:
+    """After an opening bracket, commas part the entries instead: `(2,251,252)`."""
+    head, *rest = re.split(r"(\(|\[|\\\{)", text, maxsplit=1)
+    return _GROUPED.sub(lambda number: number[0].replace(number[1], ""), head) + "".join(rest)
+
+
+def rounding_error(text: str) -> Fraction:
+    """How far a long decimal may lie from the value it was rounded from. Others are exact."""
+    found = re.fullmatch(r"[-+]?(\d*)\.(\d{6,})", text)
+    if not found or len((found[1] + found[2]).strip("0")) < 5:
+        return Fraction(0)
+    float_noise = abs(Fraction(text)) / 10**14
+    return max(Fraction(1, 2 * 10 ** len(found[2])), float_noise)
+
+
+def measurement_error(gold: str) -> Fraction:
+    """A gold like `4.5e33` is a measurement: good to its last digit, and to 1% at worst."""
+    found = re.fullmatch(r"[-+]?\d\.(\d+)[eE]([-+]?\d{1,3})", gold)
+    if not found:
+        return Fraction(0)
+    last_digit = Fraction(10) ** (int(found[2]) - len(found[1]))
+    return min(last_digit / 2, abs(Fraction(gold)) / 100)
+
+
+def _read_unsigned(text: str) -> Fraction | None:
+    if found := _SCIENTIFIC.fullmatch(text):
+        return Fraction(found[1]) * Fraction(10) ** int(found[2] or found[3] or 0)
+    if found := _FRACTION.fullmatch(text):
+        numerator, denominator = map(Fraction, filter(None, found.groups()))
+        return numerator / denominator
+    if found := _MIXED.fullmatch(text):
+        whole, numerator, denominator = map(Fraction, filter(None, found.groups()))
+        return whole + numerator / denominator if numerator < denominator else None
+    if found := _REPEATING.fullmatch(text):
+        units, fixed, period = found.groups()
+        repeated = Fraction(int(period), 10 ** len(period) - 1)
+        return (int(f"0{units}{fixed}") + repeated) / 10 ** len(fixed)
+    return None
