@@ -1,2 +1,94 @@
-def command() -> None:
-    raise NotImplementedError
+"""`stratagem data`: how a source is read."""
+
+import logging
+from string import ascii_uppercase
+from typing import Annotated, Any
+
+import typer
+
+from stratagem.cli.output import print_json, say
+from stratagem.core.problem import Problem
+
+_PROBLEMS_SHOWN = 3
+_TEXT_WIDTH = 300
+
+
+def command(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE",
+            help="A file, folder, glob, benchmark, hub id, gym/NAME or arithmetic. "
+            "Options follow it: mine.csv::question=Body,answer=Result",
+        ),
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print a line per problem.")] = False,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            min=0, help=f"Problems to show. Default: {_PROBLEMS_SHOWN}; with --json, all."
+        ),
+    ] = None,
+) -> None:
+    """Show how a source of problems is read."""
+    from stratagem.data import audit, expand_sources
+    from stratagem.data.load import read_source
+    from stratagem.grading import Grader
+
+    for member in expand_sources(source):
+        reading = read_source(member, seed=0, given={})
+        with Grader() as grader:
+            findings = audit(reading.problems, gradable=grader.gradable)
+        for message in findings.messages():
+            logging.getLogger(__name__).warning(message)
+        if as_json:
+            for problem in reading.problems[:limit]:
+                print_json(_record(problem))
+            continue
+        say(
+            f"{member}: {findings.total:,} rows, {findings.unique:,} unique, "
+            f"{len(findings.kept):,} usable"
+        )
+        for layout in reading.columns:
+            say("columns: " + ", ".join(f"{role} from '{name}'" for role, name in layout.items()))
+        for problem in reading.problems[: _PROBLEMS_SHOWN if limit is None else limit]:
+            _show(problem)
+
+
+def _record(problem: Problem) -> dict[str, Any]:
+    return {
+        "id": problem.id,
+        "question": problem.question,
+        "answer": problem.answer,
+        "choices": list(problem.choices),
+        "solution": problem.solution,
+        "images": _image_names(problem),
+    }
+
+
+def _show(problem: Problem) -> None:
+    options = zip(ascii_uppercase, problem.choices, strict=False)
+    fields = {
+        "system": problem.system,
+        "question": problem.question,
+        "choices": "  ".join(f"({letter}) {text}" for letter, text in options),
+        "answer": problem.answer or "(none)",
+        "solution": problem.solution,
+        "images": ", ".join(_image_names(problem)),
+    }
+    say(f"\nid {problem.id}" + (f" ({problem.place})" if problem.place else ""))
+    for name, text in fields.items():
+        if text:
+            say(f"  {name:<9}{_one_line(text)}")
+
+
+def _one_line(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= _TEXT_WIDTH else f"{line[:_TEXT_WIDTH]}..."
+
+
+def _image_names(problem: Problem) -> list[str]:
+    return [
+        image if isinstance(image, str) else f"(embedded, {len(image):,} bytes)"
+        for image in problem.images
+    ]

@@ -7,10 +7,10 @@ from fractions import Fraction
 
 from stratagem.core.problem import Problem
 from stratagem.data.instructions import without_instructions
+from stratagem.data.rows import excerpt, list_places
 
 Check = Callable[[Sequence[Problem]], list[bool]]
 
-_PLACES_SHOWN = 5
 _REASONS = {
     "no_answer": "no answer",
     "contradictory": "the same question as another row but a different answer",
@@ -29,7 +29,8 @@ class Audit:
     total: int
     unique: int
     """Distinct questions, usable or not."""
-    _left_out: dict[str, list[Problem]]
+    _left_out: dict[str, list[str]]
+    """The places of the rows left out for each reason."""
 
     def counts(self) -> dict[str, int]:
         """Each row is either kept or counted under one reason."""
@@ -39,7 +40,7 @@ class Audit:
     def messages(self) -> list[str]:
         return [
             f"{len(rows):,} of {self.total:,} rows {'has' if len(rows) == 1 else 'have'} "
-            f"{description}: {_places(rows)}."
+            f"{description}: {list_places(rows)}."
             for reason, description in _REASONS.items()
             if (rows := self._left_out[reason])
         ]
@@ -57,34 +58,37 @@ def audit(
 
     The costly checks come last, so they see each question once however often it is repeated.
     """
-    left_out: dict[str, list[Problem]] = {reason: [] for reason in _REASONS}
-    copies: dict[Hashable, list[Problem]] = {}
-    for problem in problems:
-        copies.setdefault(_identity(problem), []).append(problem)
+    reasons: dict[int, str] = {}
+    copies: dict[Hashable, list[int]] = {}
+    for index, problem in enumerate(problems):
+        alike = copies.setdefault(_identity(problem), [])
+        if need_answers and not _is_checkable(problem):
+            reasons[index] = "no_answer"
+        else:
+            alike.append(index)
+    for alike in copies.values():
+        if len(alike) > 1 and _disagree([problems[index] for index in alike]):
+            reasons.update(dict.fromkeys(alike, "contradictory"))
+        else:
+            reasons.update(dict.fromkeys(alike[1:], "duplicate"))
 
-    kept = []
-    for rows in copies.values():
-        if need_answers:
-            left_out["no_answer"] += [row for row in rows if not _is_checkable(row)]
-            rows = [row for row in rows if _is_checkable(row)]
-        if len(rows) > 1 and _disagree(rows):
-            left_out["contradictory"] += rows
-        elif rows:
-            kept.append(rows[0])
-            left_out["duplicate"] += rows[1:]
-
-    def leave_out(reason: str, flags: Iterable[bool]) -> list[Problem]:
-        flagged = list(zip(kept, flags, strict=True))
-        left_out[reason] = [problem for problem, flag in flagged if flag]
-        return [problem for problem, flag in flagged if not flag]
+    def leave_out(reason: str, is_unfit: Check) -> None:
+        left = [index for index in range(len(problems)) if index not in reasons]
+        flags = is_unfit([problems[index] for index in left])
+        reasons.update((index, reason) for index, flag in zip(left, flags, strict=True) if flag)
 
     if evaluated := {_essence(problem) for problem in held_out}:
-        kept = leave_out("overlap", (_essence(problem) in evaluated for problem in kept))
+        leave_out("overlap", lambda left: [_essence(problem) in evaluated for problem in left])
     if gradable and need_answers:
-        kept = leave_out("ungradable", (not good for good in gradable(kept)))
+        leave_out("ungradable", lambda left: [not good for good in gradable(left)])
     if too_long:
-        kept = leave_out("too_long", too_long(kept))
-    return Audit(kept, len(problems), len(copies), left_out)
+        leave_out("too_long", too_long)
+
+    places: dict[str, list[str]] = {reason: [] for reason in _REASONS}
+    for index in sorted(reasons):
+        places[reasons[index]].append(_place(problems[index]))
+    kept = [problem for index, problem in enumerate(problems) if index not in reasons]
+    return Audit(kept, len(problems), len(copies), places)
 
 
 def _is_checkable(problem: Problem) -> bool:
@@ -112,12 +116,5 @@ def _bare_value(answer: str) -> str | Fraction:
     return Fraction(bare) if _SMALL_NUMBER.fullmatch(bare) else bare
 
 
-def _places(problems: Sequence[Problem]) -> str:
-    """'a.csv, row 3, row 9; b.csv, row 2, and 40 more'."""
-    by_file: dict[str, list[str]] = {}
-    for problem in problems[:_PLACES_SHOWN]:
-        file, _, row = (problem.place or f"id {problem.id[:60]}").rpartition(", ")
-        by_file.setdefault(file, []).append(row)
-    shown = "; ".join(", ".join(filter(None, (file, *rows))) for file, rows in by_file.items())
-    hidden = len(problems) - _PLACES_SHOWN
-    return f"{shown}, and {hidden:,} more" if hidden > 0 else shown
+def _place(problem: Problem) -> str:
+    return problem.place or f"id {excerpt(problem.id)}"

@@ -4,26 +4,30 @@ import re
 
 from stratagem.core.problem import AnswerStyle
 
-# A box or a tag alone proves nothing: MATH uses `\boxed{}` for blanks to fill in.
-_ASKS = r"\b(?:answers?|results?|response|output|reply|letter|choice|option)\b"
-_NEARBY = r"[^.?!]{0,120}?"
-_BOX = r"(?:\\boxed|\\fbox|\bboxed ?\{)"
-_TELLS = r"(?:form|format|follows|after|with|write|writing|as|line|prefix|by|using)\b"
-_LABEL = r"""[\s:,]*["'“‘`*]*(?:(?:the )?final )?answer\**\s?:"""  # noqa: RUF001
+# A box alone proves nothing: problems use one for a blank to fill in, or in a worked example.
+_TELLS = (
+    r"(?:\b(?:put|place|output|give|write|provide|enclose|wrap|present|express|return|state|use"
+    r"|format|end|finish|conclude|mark|report|respond|reply|include|answer (?:in|with|as|inside)"
+    r"|your (?:final )?answer|should|must)\b|答案)[^.?!]{0,120}?"
+)
+_PLACEHOLDER = r"\s*(?:[}<.…]|\\l?dots|[a-z]\}|[^{}]{0,20}(?:\{[a-z_ ]{0,20})?(?:answer|letter))"
+_EMPTY_BOX = rf"(?:\\boxed(?! ?\{{)|(?:boxed|\\fbox) ?\{{+{_PLACEHOLDER})"
+_YOUR_ANSWER = (
+    r"\byour (?:final )?(?:answer|response)[^?!\n]{0,120}?(?:\\boxed|\bin(?:side)? a box)"
+)
+_ANSWER_LABEL = r"""[\s:,]*["'“‘`*]*(?:(?:the )?final )?answer\**\s?:"""  # noqa: RUF001
+_BOX_IT = r"\bbox (?:your|the) (?:final )?answer"
 
-# The words in the first place are a quick test that spares most prompts the pattern.
+# Each pattern follows a word without which it cannot match, which spares most prompts the search.
 _STYLES: tuple[tuple[AnswerStyle, str, re.Pattern[str]], ...] = (
     ("tag", "<answer>", re.compile(r"<answer>")),
+    ("boxed", "box", re.compile(rf"{_TELLS}{_EMPTY_BOX}|{_YOUR_ANSWER}|{_BOX_IT}")),
+    ("hashes", "####", re.compile(rf"{_TELLS}####")),
     (
-        "boxed",
-        "box",
-        re.compile(
-            rf"(?:{_ASKS}|答案){_NEARBY}{_BOX}|{_BOX}{_NEARBY}\b(?:your|final) answer"
-            r"|\bbox (?:your|the) (?:final )?answer|\b(?:your|final) answer in(?:side)? a box"
-        ),
+        "answer_line",
+        "answer",
+        re.compile(rf"\b(?:form|format|after|with|write|writing|as|line|using){_ANSWER_LABEL}"),
     ),
-    ("hashes", "####", re.compile(rf"{_ASKS}{_NEARBY}####|####{_NEARBY}{_ASKS}")),
-    ("answer_line", "answer", re.compile(rf"\b{_TELLS}{_LABEL}")),
 )
 _STOCK_PHRASES = re.compile(
     r"solve the following (?:math )?problem(?: step by step)?[.:]"
@@ -34,20 +38,23 @@ _SENTENCE_END = re.compile(r"(?<=[.?!])\s+|(?<=[.?!]\$)\s+|\n")
 
 
 def answer_style(question: str, system: str | None = None) -> AnswerStyle | None:
-    """The format that the prompt asks for, if it asks for one."""
-    return _style(f"{system}.\n{question}".lower() if system else question.lower())
+    """The format that the prompt asks for. Of several, the one it asks for last."""
+    text = f"{system}.\n{question}".lower() if system else question.lower()
+    asked = [
+        (found.end(), style)
+        for style, word, pattern in _STYLES
+        if word in text
+        for found in pattern.finditer(text)
+    ]
+    if not asked:
+        return None
+    # A box asked for inside the tags leaves them the outer format.
+    return "tag" if "<answer>" in text else max(asked)[1]
 
 
 def without_instructions(question: str) -> str:
     """The bare problem in lower case, to recognise it under another data set's wrapping."""
     text = _STOCK_PHRASES.sub("\n", question.lower())
-    if not _style(text):
+    if not answer_style(text):
         return text
-    return " ".join(part for part in _SENTENCE_END.split(text) if not _style(part)) or text
-
-
-def _style(text: str) -> AnswerStyle | None:
-    for style, hint, pattern in _STYLES:
-        if hint in text and pattern.search(text):
-            return style
-    return None
+    return " ".join(part for part in _SENTENCE_END.split(text) if not answer_style(part)) or text

@@ -1,38 +1,173 @@
 """From a source to its problems."""
 
-import json
+import logging
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import compress, groupby
 from pathlib import Path
 from typing import Any
 
+from stratagem.core.config import Config, parse
+from stratagem.core.errors import StratagemError
 from stratagem.core.problem import Problem
-from stratagem.data.instructions import answer_style
+from stratagem.data import arithmetic
+from stratagem.data.benchmarks import Benchmark, find_benchmark, find_group, local_copy
+from stratagem.data.convert import to_problems
+from stratagem.data.filters import has_subjects, selected
+from stratagem.data.gym import gym_problems
+from stratagem.data.hub import read_hub
+from stratagem.data.options import Options, Text, split_source
+from stratagem.data.rows import Row
+from stratagem.data.sources import Tables, is_dataset, local_tables, memory_tables, named_tables
 
 
-def expand_sources(source: str) -> list[str]:
-    return [source]
+@dataclass(frozen=True)
+class Reading:
+    problems: list[Problem]
+    columns: list[dict[str, str]] = field(default_factory=list)
+    """The column that each field came from, once for every layout in the source."""
+
+
+class _ArithmeticOptions(Config):
+    split: str | None = None
+    count: int | None = None
+    difficulty: int | None = None
+
+
+class _BenchmarkOptions(Options):
+    path: Text | None = None
+    """A local copy to read in place of the hub's."""
 
 
 def load_problems(source: Any, *, seed: int = 0, **options: Any) -> list[Problem]:
-    name, _, written = str(source).partition("::")
-    options = dict(pair.split("=") for pair in written.split(",") if pair) | options
-    if name == "arithmetic":
-        from stratagem.data.arithmetic import generate
+    """The problems of a path, glob, benchmark, hub id, generator, data set or list.
 
-        values: Any = {k: v if k == "split" else int(v) for k, v in options.items()}
-        return generate(seed=seed, **values)
-    problems = []
-    for number, line in enumerate(Path(name).read_text(encoding="utf-8").splitlines(), 1):
-        row = json.loads(line)
-        question = row.get("question") or row.get("problem") or row["input"]
-        answer = str(row.get("answer", row.get("target"))).rpartition("####")[2].strip()
-        problems.append(
-            Problem(
-                id=str(number),
-                question=question,
-                answer=answer.removesuffix(".0"),
-                answer_style=answer_style(question),
-                place=f"{name}, line {number}",
-                columns=row,
+    Options may also follow a name, as in `math::level=3-5`; keywords override those.
+    """
+    return read_source(source, seed, options).problems
+
+
+def expand_sources(source: str) -> list[str]:
+    """A group's members, each with the group's options; any other source alone."""
+    name, options = split_source(source)
+    members = find_group(name)
+    if members is None:
+        return [source]
+    folder = options.pop("path", None)
+    sources = []
+    for member, own in map(split_source, members):
+        if folder:
+            own["path"] = local_copy(member, Path(folder))
+        written = ",".join(f"{key}={value}" for key, value in (own | options).items())
+        sources.append(f"{member}::{written}" if written else member)
+    return sources
+
+
+def read_source(source: Any, seed: int, given: Mapping[str, Any]) -> Reading:
+    if isinstance(source, str):
+        name, written = split_source(source)
+        return _read_named(name, seed, {**written, **given})
+    if isinstance(source, os.PathLike):
+        name = os.fspath(source)
+        options = parse(Options, given, name)
+        return _reading(local_tables(name, options, None), name, options, seed)
+    if not is_dataset(source):
+        source = _listed(source)
+        if source and all(isinstance(item, Problem) for item in source):
+            if given:
+                raise StratagemError(f"Problems take no options. Remove {', '.join(given)}.")
+            return Reading(_with_unique_ids(source))
+    options = parse(Options, given, "load_problems")
+    return _reading(memory_tables(source, options), "the data", options, seed)
+
+
+def _read_named(name: str, seed: int, given: dict[str, Any]) -> Reading:
+    if not name:
+        raise StratagemError("The source is empty. Give a path or a benchmark's name.")
+    # A built-in name means the same in every folder, even beside a run folder called after it.
+    if name == "arithmetic":
+        values = parse(_ArithmeticOptions, given, name).model_dump(exclude_none=True)
+        return Reading(arithmetic.generate(seed=seed, **values))
+    if re.fullmatch(r"gym/\w*", name):
+        return Reading(gym_problems(name.removeprefix("gym/"), given, seed))
+    if benchmark := find_benchmark(name):
+        return _read_benchmark(benchmark, name, seed, given)
+    if members := find_group(name):
+        raise StratagemError(f"{name} is a group of benchmarks. Choose one: {', '.join(members)}.")
+    options = parse(Options, given, name)
+    return _reading(named_tables(name, options), name, options, seed)
+
+
+def _read_benchmark(benchmark: Benchmark, name: str, seed: int, given: dict[str, Any]) -> Reading:
+    if "path" not in given:
+        given = {"config": benchmark.config, **benchmark.hub_options, **given}
+    options = parse(_BenchmarkOptions, given, name)
+    if options.path is None:
+        if Path(name).exists():
+            logging.getLogger(__name__).warning(
+                "%s is read from the hub. Write ./%s for the one in this folder.", name, name
             )
+        tables = read_hub(benchmark.hub_id, options, benchmark.split, benchmark.file)
+        return _reading(tables, name, options, seed)
+    path = options.path
+    tables = local_tables(path, options, benchmark.split)
+    rows = [row for table in tables.values() for row in table]
+    if benchmark.subject and not options.subject and rows and has_subjects(rows):
+        options = options.but(subject=(benchmark.subject,))
+    return _reading(tables, path, options, seed)
+
+
+def _reading(tables: Tables, source: str, options: Options, seed: int) -> Reading:
+    tables = {name: rows for name, rows in tables.items() if rows}
+    if not tables:
+        raise StratagemError(f"{source}: it is empty, with no rows of problems. Check the source.")
+    problems: list[Problem] = []
+    layouts: list[dict[str, str]] = []
+    # Files of one layout are read as one: a file of one problem cannot show how labels count.
+    for _, alike in groupby(tables, key=lambda name: _layout(tables[name][0])):
+        names = list(alike)
+        rows = [row for name in names for row in tables[name]]
+        positions = [
+            f"{name}/{number}" if len(tables) > 1 else str(number)
+            for name in names
+            for number in range(1, len(tables[name]) + 1)
+        ]
+        found, schema = to_problems(rows, positions, options, seed)
+        problems += found
+        if schema.describe() not in layouts:
+            layouts.append(schema.describe())
+    # Filters come last, so that they change no id.
+    keep = selected([row for rows in tables.values() for row in rows], options, source)
+    return Reading(list(compress(_with_unique_ids(problems), keep)), layouts)
+
+
+def _layout(row: Row) -> tuple[object, ...]:
+    return frozenset(row.cells), row.origin.separator
+
+
+def _listed(source: Any) -> list[Any]:
+    if hasattr(source, "to_dict") and hasattr(source, "columns"):  # A pandas frame.
+        return list(source.astype(object).where(source.notna(), None).to_dict("records"))
+    if isinstance(source, Mapping | bytes) or not isinstance(source, Iterable):
+        raise StratagemError(
+            f"Cannot read problems from a value of type {type(source).__name__}. "
+            "Give a path, a name, a datasets.Dataset, or a list of dicts."
         )
-    return problems
+    return list(source)
+
+
+def _with_unique_ids(problems: list[Problem]) -> list[Problem]:
+    """The second problem with the id 7 becomes 7#2."""
+    taken = {problem.id for problem in problems}
+    if len(taken) == len(problems):
+        return problems
+    seen: dict[str, int] = {}
+    unique = []
+    for problem in problems:
+        count = seen[problem.id] = seen.get(problem.id, 0) + 1
+        while count > 1 and f"{problem.id}#{count}" in taken:
+            count = seen[problem.id] = count + 1
+        unique.append(replace(problem, id=f"{problem.id}#{count}") if count > 1 else problem)
+    return unique

@@ -1,0 +1,68 @@
+"""What a row asks: its question, system message and images."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from stratagem.data.cells import is_empty, text_of
+from stratagem.data.chat import as_exchange
+from stratagem.data.columns import Column, first_value
+from stratagem.data.images import diagram_beside, images_in
+from stratagem.data.rows import Row
+from stratagem.data.schema import Schema
+
+# A column called `system` may as well hold "linux" or "nervous system".
+_ADDRESSES_MODEL = re.compile(r"^You |\s.*[.!:}>]$|\n")
+
+
+class Prompt(NamedTuple):
+    question: str
+    system: str | None
+    images: tuple[str | bytes, ...]
+    reply: str
+    """The assistant's message, where the row is a whole chat."""
+
+
+def read_prompt(row: Row, schema: Schema) -> Prompt:
+    question, reply = "", ""
+    system = _system_message(row, schema.system) if schema.system else ""
+    pictures = [column.read(row) for column in schema.images]
+    for names in schema.question:
+        value = _agreed_value(row, names) if len(names) > 1 else names[0].read(row)
+        if exchange := as_exchange(value):
+            value, reply, system = exchange.user, exchange.assistant, exchange.system or system
+            pictures += exchange.images
+        elif isinstance(value, list) and all(isinstance(line, str) for line in value):
+            value = "\n".join(value)
+        question = _joined(question, text_of(value))
+    images = images_in(pictures, row.origin) if pictures else diagram_beside(row.origin)
+    if not question and not images:
+        columns = " + ".join(f"'{names[0]}'" for names in schema.question)
+        raise ValueError(f"the question ({columns}) is empty. Fill it in or remove the row.")
+    return Prompt(question, system or None, tuple(images), reply)
+
+
+def _system_message(row: Row, columns: Sequence[Column]) -> str:
+    value = first_value(columns, row)
+    text = text_of(value) if isinstance(value, str) else ""
+    is_named_so = str(columns[0]).strip().lower() != "system"
+    return text if is_named_so or _ADDRESSES_MODEL.search(text[:10] + text[10:][-200:]) else ""
+
+
+def _agreed_value(row: Row, columns: Sequence[Column]) -> Any:
+    filled = [(c, value) for c in columns if not is_empty(value := c.read(row))]
+    for other, value in filled[1:]:
+        first, expected = filled[0]
+        if str(value).split() != str(expected).split():
+            raise ValueError(
+                f"the columns '{first}' and '{other}' differ, and either could be the question. "
+                f"Add ::question={first}, ::question={other} or ::question={other}+{first}."
+            )
+    return filled[0][1] if filled else None
+
+
+def _joined(start: str, rest: str) -> str:
+    if not rest or rest.startswith(start):
+        return rest or start
+    # Without a full stop, a space would run two sentences together.
+    return f"{start} {rest}" if start[-1] in ".,?!" and "\n" not in start else f"{start}\n{rest}"

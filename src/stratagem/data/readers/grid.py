@@ -1,0 +1,113 @@
+"""Rows of a spreadsheet: where its table starts, and what its columns are called."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from string import ascii_uppercase
+from typing import Any
+
+from stratagem.data.columns import folded
+from stratagem.data.options import Options
+from stratagem.data.rows import Origin, Row, excerpt, warn_about
+from stratagem.data.schema import names_answer, names_question
+
+Line = tuple[int, list[Any]]
+"""A row's number as the spreadsheet shows it, and its cells."""
+
+HEADER_SEARCH_ROWS = 50
+_TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.IGNORECASE)
+_SENTENCE = re.compile(r"\S+ \S+ \S|\d\s*[-+*/^]\s*\d|\?")
+
+
+def filled_lines(grid: Iterable[Sequence[Any]]) -> Iterator[Line]:
+    """Without empty rows, or the empty cells that end a row."""
+    for number, cells in enumerate(grid, 1):
+        filled = list(cells)
+        while filled and _is_blank(filled[-1]):
+            filled.pop()
+        if filled and not (len(filled) == 1 and str(filled[0]).startswith("```")):
+            yield number, filled
+
+
+def header_index(lines: Sequence[Line], options: Options) -> int | None:
+    """Titles and notes may stand above the header, and may use its words."""
+    asking = [
+        (index, cells)
+        for index, (_, cells) in enumerate(lines)
+        if names_question([cell for cell in cells if isinstance(cell, str)], options)
+    ]
+    complete = (index for index, cells in asking if len(cells) > 1 and names_answer(cells, options))
+    widest = max((len(cells) for _, cells in lines), default=0)
+    # Lower down, a lone "text" or "Q" is more likely a value than a column's name.
+    partial = (index for index, cells in asking if index < 5 and len(cells) == widest)
+    return next(chain(complete, partial), None)
+
+
+def grid_rows(lines: Iterator[Line], origin: Origin, options: Options) -> list[Row]:
+    top = list(islice(lines, HEADER_SEARCH_ROWS))
+    if not top:
+        return []
+    start, names, has_header = _layout(top, origin, options)
+    header = top[start][1] if has_header else None
+    rows = []
+    for number, cells in chain(top[start + has_header :], lines):
+        if cells == header:  # Files that were joined end to end repeat it.
+            continue
+        row = Row(origin, number, dict(zip(names, chain(cells, [None] * len(names)), strict=False)))
+        if len(cells) > len(names) and origin.separator:
+            raise row.error(
+                f"there are {len(cells)} cells for {len(names)} columns. Put double quotes around "
+                f"a text or number that contains {origin.separator!r}."
+            )
+        rows.append(row)
+    if rows and _TOTAL.fullmatch(_first_text(rows[-1])):
+        warn_about([rows.pop()], "this is a row of totals, so it is left out.")
+    return rows
+
+
+def _layout(top: list[Line], origin: Origin, options: Options) -> tuple[int, list[str], bool]:
+    """Where the table starts, its columns' names, and whether its first row is a header."""
+    width = max(len(cells) for _, cells in top)
+    below_title = next((index for index, (_, cells) in enumerate(top) if len(cells) > 1), 0)
+    if options.question and all(name.isdecimal() for name in options.question):
+        return below_title, [str(number + 1) for number in range(width)], False
+    index = header_index(top, options)
+    if index is None and (names := _evident_names(top[below_title:], width, origin)):
+        return below_title, names, False
+    index = below_title if index is None else index
+    return index, _names(Row(origin, top[index][0], {}), top[index][1], options), True
+
+
+def _evident_names(lines: Sequence[Line], width: int, origin: Origin) -> list[str] | None:
+    """Names for a table without a header, if it has one of the two usual layouts."""
+    letters = list(ascii_uppercase[: width - 2])
+    keyed = [len(cells) == width and str(cells[-1]).strip() in letters for _, cells in lines]
+    if width > 3 and keyed[0] and sum(keyed) * 2 > len(keyed):
+        return ["question", *letters, "answer"]
+    if width == 2 and _SENTENCE.search(str(lines[0][1][0])[:1000]):
+        logging.getLogger(__name__).warning(
+            "%s: there is no header, so the columns are read as question and answer. "
+            "Add ::question=1,answer=2 to confirm that, or a header.",
+            origin.name,
+        )
+        return ["question", "answer"]
+    return None
+
+
+def _names(header: Row, cells: Sequence[Any], options: Options) -> list[str]:
+    names: dict[str, None] = {}
+    for number, cell in enumerate(cells, 1):
+        name = "" if cell is None else str(cell).strip()
+        if name in names and (names_question([name], options) or names_answer([name], options)):
+            raise header.error(f"two columns are called {excerpt(name)}. Rename one.")
+        names[name if folded(name) and name not in names else f"column {number}"] = None
+    return list(names)
+
+
+def _is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def _first_text(row: Row) -> str:
+    return next((str(cell).strip() for cell in row.cells.values() if not _is_blank(cell)), "")

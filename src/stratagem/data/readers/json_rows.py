@@ -1,0 +1,139 @@
+"""JSON Lines, and JSON in the shapes that people and pandas give it."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from stratagem.core.errors import StratagemError
+from stratagem.data.limits import (
+    MAX_LINE_CHARACTERS,
+    MAX_WHOLE_FILE_BYTES,
+    TOO_DEEP,
+    TOO_LARGE,
+    is_too_deep,
+)
+from stratagem.data.options import Options
+from stratagem.data.readers.streams import bounded_lines
+from stratagem.data.readers.tables import choose_table
+from stratagem.data.rows import Origin, Row, excerpt
+from stratagem.data.schema import names_question
+
+_DECODER = json.JSONDecoder(strict=False)  # A tab typed into a string is no reason to stop.
+_VALUE_START = re.compile(r"\S")
+
+
+def read_json(stream: TextIO, path: Path, options: Options) -> list[Row]:
+    by_line = _has_an_object_per_line(stream, path)
+    stream.seek(0)
+    if by_line:
+        origin = Origin(str(path), "line", path)
+        return [
+            _row(origin, number, value)
+            for number, line in enumerate(bounded_lines(stream, path), 1)
+            for value in _values(line.rstrip(), path, number)
+        ]
+    values = list(_values(_whole(stream, path), path, 1))
+    origin = Origin(str(path), "item", path)
+    items = _items(values[0], path, options) if len(values) == 1 else values
+    return [_row(origin, number, value) for number, value in enumerate(items, 1)]
+
+
+def _has_an_object_per_line(stream: TextIO, path: Path) -> bool:
+    lines = iter(lambda: stream.readline(MAX_LINE_CHARACTERS + 1), "")
+    start = list(islice((line for line in lines if not line.isspace()), 2))
+    if not start or not start[0].lstrip().startswith("{"):
+        return False
+    if len(start[0]) > MAX_LINE_CHARACTERS:
+        return ".jsonl" in path.name.lower()
+    return len(start) == 2 and start[0].rstrip().endswith("}") and start[1].lstrip()[0] not in ",}"
+
+
+def _whole(stream: TextIO, path: Path) -> str:
+    chunks: list[str] = []
+    while chunk := stream.read(1 << 24):
+        chunks.append(chunk)
+        if len(chunks) << 24 > MAX_WHOLE_FILE_BYTES:
+            raise StratagemError(f"{path}: {TOO_LARGE}")
+    return "".join(chunks)
+
+
+def _values(text: str, path: Path, first_line: int) -> Iterator[Any]:
+    end = 0
+    while start := _VALUE_START.search(text, end):
+        try:
+            value, end = _DECODER.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            raise StratagemError(
+                f"{path}, line {first_line + error.lineno - 1}: this is not valid JSON at column "
+                f"{error.colno} ({error.msg.removesuffix(' at')}). {_advice(error)}"
+            ) from None
+        except RecursionError:
+            raise StratagemError(f"{path}, line {first_line}: {TOO_DEEP}") from None
+        except ValueError:
+            raise StratagemError(
+                f"{path}, line {first_line}: a number has too many digits. Put it in quotes."
+            ) from None
+        yield value
+
+
+def _advice(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 40]
+    if "escape" in error.msg:
+        return r"Double each backslash, as in \\sqrt."
+    if rest.startswith("```"):
+        return "Remove the Markdown code fence."
+    if rest.startswith(("//", "/*", "#")):
+        return "Remove the comment."
+    if rest.startswith(",") or (before.endswith(",") and rest.startswith(("]", "}"))):
+        return "Remove the trailing comma."
+    if rest.startswith("'"):
+        return "Use double quotes."
+    if not rest or "Unterminated" in error.msg:
+        return "It seems cut short: complete or remove it."
+    return f"Correct it near {excerpt(rest.splitlines()[0])}."
+
+
+def _items(document: Any, path: Path, options: Options) -> list[Any]:
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    if _is_list(document.get("columns"), str) and _is_list(document.get("data"), list):
+        return [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
+    lists = {key: value for key, value in document.items() if _is_list(value, dict)}
+    likely = [key for key, rows in lists.items() if names_question(rows[0], options)]
+    is_row_like = names_question(document, options)
+    if likely or (lists and not is_row_like):
+        return lists[choose_table(path, list(lists), likely, options)]
+    if is_row_like:
+        return _from_columns(document) or [document]
+    if _is_list(list(document.values()), dict):
+        return [row if "id" in row else {**row, "id": key} for key, row in document.items()]
+    return [document]
+
+
+def _from_columns(document: dict[str, Any]) -> list[dict[str, Any]]:
+    """The rows of {"question": [...], "answer": [...]}, or of pandas' {"question": {"0": ...}}."""
+    columns = list(document.values())
+    if _is_list(columns, dict) and all(c.keys() == columns[0].keys() for c in columns):
+        return [{name: document[name][key] for name in document} for key in columns[0]]
+    is_chat = any(_is_list(column, dict) and "role" in column[0] for column in columns)
+    if _is_list(columns, list) and len(set(map(len, columns))) == 1 and not is_chat:
+        return [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)]
+    return []
+
+
+def _is_list(value: Any, kind: type) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(x, kind) for x in value)
+
+
+def _row(origin: Origin, number: int, value: Any) -> Row:
+    row = Row(origin, number, value)
+    if isinstance(value, dict | list) and is_too_deep(value):
+        raise row.error(TOO_DEEP)
+    if not isinstance(value, dict):
+        raise row.error(
+            f'{excerpt(value)} is not an object. Write {{"question": ..., "answer": ...}}.'
+        )
+    return row

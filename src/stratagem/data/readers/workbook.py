@@ -1,0 +1,80 @@
+"""Excel workbooks, with cells as the sheet shows them."""
+
+import warnings
+import zipfile
+from collections.abc import Iterator
+from datetime import datetime, time
+from fractions import Fraction
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+from stratagem.core.errors import StratagemError
+from stratagem.data.limits import MAX_WHOLE_FILE_BYTES, TOO_LARGE
+from stratagem.data.numbers import float_text
+from stratagem.data.options import Options
+from stratagem.data.readers.grid import (
+    HEADER_SEARCH_ROWS,
+    Line,
+    filled_lines,
+    grid_rows,
+    header_index,
+)
+from stratagem.data.readers.streams import seekable
+from stratagem.data.readers.tables import choose_table
+from stratagem.data.rows import Origin, Row
+
+
+def read_workbook(path: Path, options: Options) -> list[Row]:
+    # openpyxl warns of every style and extension that it drops.
+    with seekable(path) as stream, warnings.catch_warnings(action="ignore"):
+        try:
+            return _read(stream, path, options)
+        except StratagemError:
+            raise
+        except Exception as error:  # A damaged workbook fails in its zip, its XML or openpyxl.
+            raise StratagemError(
+                f"{path}: this is not a readable xlsx workbook ({str(error)[:200]}). "
+                "Save it again as .xlsx, or unpack it if it is an archive."
+            ) from None
+
+
+def _read(stream: IO[bytes], path: Path, options: Options) -> list[Row]:
+    import openpyxl
+
+    if sum(part.file_size for part in zipfile.ZipFile(stream).infolist()) > MAX_WHOLE_FILE_BYTES:
+        raise StratagemError(f"{path}: {TOO_LARGE}")
+    book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+    tops = {s.title: list(islice(_lines(s), HEADER_SEARCH_ROWS)) for s in book.worksheets}
+    names = [name for name, top in tops.items() if top]
+    if not names:
+        return []
+    likely = [name for name in names if header_index(tops[name], options) is not None]
+    name = choose_table(path, names, likely, options)
+    shown = str(path) if len(names) == 1 else f"{path}, sheet {name}"
+    return grid_rows(_lines(book[name]), Origin(shown, "row", path, ""), options)
+
+
+def _lines(sheet: Any) -> Iterator[Line]:
+    sheet.reset_dimensions()  # Some programs record a wrong size, which would drop rows.
+    return filled_lines([_shown(cell) for cell in cells] for cells in sheet.iter_rows())
+
+
+def _shown(cell: Any) -> Any:
+    """Someone who types 25% or 1/3 means that, and not the decimal that is stored."""
+    value = cell.value
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date()
+    if isinstance(value, time):
+        return f"{value.hour}:{value:%M:%S}".removesuffix(":00")
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return value
+    if cell.number_format.endswith("%"):
+        return f"{float_text(_to_excel_precision(value * 100))}%"
+    if "?/" in cell.number_format:
+        return str(Fraction(value).limit_denominator(10_000))
+    return _to_excel_precision(value) if isinstance(value, float) else value
+
+
+def _to_excel_precision(value: float) -> float:
+    return float(f"{value:.15g}")
