@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from stratagem.core.seeds import fingerprint
+
 AnswerStyle = Literal["boxed", "answer_line", "hashes", "tag"]
 """How a prompt asks for the answer: `\\boxed{x}`, `Answer: x`, `#### x`, `<answer>x</answer>`."""
 
@@ -32,3 +34,8 @@ class Problem:
     """Where it was read, for messages: 'train.csv, row 12'."""
     columns: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     """The source row, which reward functions may read."""
+
+    @property
+    def key(self) -> str:
+        """The same for the same problem, whichever file or row it came from."""
+        return fingerprint(self.question, self.choices, self.answer, self.system, self.images)

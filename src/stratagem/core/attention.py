@@ -1,0 +1,92 @@
+"""Running transformers' own model classes on tokens that are laid out our way.
+
+The sampler and the trainer both pass one flat row of tokens with explicit positions. Attention is
+the only layer that mixes tokens, so it is the only one that they replace.
+"""
+
+import copy
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from transformers import AttentionInterface
+
+# Each of these is held to a plain forward pass by the tests.
+_SUPPORTED = ("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text")
+_IMPLEMENTATION = "stratagem"
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    index: int
+    scale: float
+    window: int | None
+    softcap: float | None
+
+    def probabilities(self, scores: Tensor, mask: Tensor) -> Tensor:
+        if self.softcap is None:
+            return torch.add(mask, scores, alpha=self.scale).softmax(-1)
+        return (torch.tanh(scores * (self.scale / self.softcap)) * self.softcap + mask).softmax(-1)
+
+
+class Layout(Protocol):
+    def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """All tensors, the result too, are [tokens, heads, head size]."""
+        ...
+
+
+def why_unsupported(config: Any) -> str | None:
+    if config.model_type not in _SUPPORTED:
+        return f"the architecture '{config.model_type}' is not one of {', '.join(_SUPPORTED)}"
+    if getattr(config, "use_bidirectional_attention", False):
+        return "its attention is not causal"
+    if any(kind in str(config.rope_parameters) for kind in ("dynamic", "longrope")):
+        return "its rotary embedding changes with the sequence length"
+    return None
+
+
+def twin(model: Any) -> Any:
+    """A copy of the modules that shares the weights, in evaluation mode."""
+    shared = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
+    return copy.deepcopy(model, shared).eval()
+
+
+def accept_layouts(model: Any) -> None:
+    """From now on, calls to `model` take `layout=`."""
+    model.config._attn_implementation = _IMPLEMENTATION
+
+
+def score_dtype(model: Any) -> torch.dtype:
+    """Key biases, as in Qwen2, make scores too large for the 8 bits of precision of bfloat16."""
+    biased = model.base_model.layers[0].self_attn.k_proj.bias is not None
+    return torch.float32 if biased else model.dtype
+
+
+def additive_mask(distance: Tensor, window: int | None, dtype: torch.dtype) -> Tensor:
+    """`distance` is the query's position minus the key's; a negative one hides the key."""
+    hidden = distance < 0 if window is None else (distance < 0) | (distance >= window)
+    mask = torch.zeros(distance.shape, dtype=dtype, device=distance.device)
+    return mask.masked_fill_(hidden, -1e30)
+
+
+def _attention(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: None,
+    *,
+    layout: Layout,
+    scaling: float,
+    sliding_window: int | None = None,
+    softcap: float | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    layer = Layer(module.layer_idx, scaling, sliding_window, softcap)
+    by_token = (tensor.squeeze(0).transpose(0, 1) for tensor in (query, key, value))
+    return layout.attend(layer, *by_token).to(query.dtype).unsqueeze(0), None
+
+
+AttentionInterface.register(_IMPLEMENTATION, _attention)

@@ -1,0 +1,84 @@
+"""The base of every settings class, and readable messages for bad settings."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from stratagem.core.errors import StratagemError, suggest
+
+T = TypeVar("T")
+OneOrMore = Annotated[
+    tuple[T, ...],
+    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+    Field(min_length=1),
+]
+
+
+class Config(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggest(key, cls.model_fields)}")
+        return values
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+C = TypeVar("C", bound=Config)
+
+
+def parse(kind: type[C], values: Any, place: str, prefix: str = "") -> C:
+    """Validate `values`; `place` and `prefix` say where they came from."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = prefix + "".join(
+            f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in first["loc"]
+        )
+        if first["type"] == "value_error":
+            cause = str(first["ctx"]["error"])
+        elif first["type"] == "missing":
+            cause = "this key is required. Add it."
+        elif first["type"] == "too_short":
+            cause = "this list is empty. Add an entry."
+        else:
+            cause = f"{first['msg'].replace('Input should', 'it should')}, not {first['input']!r}."
+        where = f"{place}, {key.lstrip('.')}" if key else place
+        raise StratagemError(f"{where}: {cause}") from None
+
+
+def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
+    """The keys whose values changed, in words; empty when none did."""
+    old, new = flatten(before), flatten(after)
+    changed = [key for key in old | new if old.get(key) != new.get(key)]
+    return "; ".join(
+        f"{key} was {_shown(old.get(key))} and is now {_shown(new.get(key))}" for key in changed[:5]
+    )
+
+
+def flatten(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in document.items():
+        is_table = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{key}.") if is_table else {prefix + key: value}
+    return flat
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    return "unset" if value is None else f"{value!r:.120}"

@@ -1,0 +1,137 @@
+"""Stored formats: versioned, and whole or absent after a crash."""
+
+import json
+import os
+import shutil
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from stratagem.core.errors import StratagemError
+
+
+def check_format(document: Mapping[str, Any], newest: int, place: object) -> None:
+    found = document.get("format", 1)
+    if type(found) is not int or found < 1:
+        raise StratagemError(f"{place}: format is {found!r}. Write format = {newest}.")
+    if found > newest:
+        raise StratagemError(
+            f"{place} has format {found}, and this Stratagem reads up to format {newest}. "
+            "Upgrade Stratagem to open it."
+        )
+
+
+def write_text(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("w", encoding="utf-8", newline="\n") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def write_json(path: Path, document: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps(document, indent=2) + "\n")
+
+
+def read_json(path: Path, newest: int) -> dict[str, Any]:
+    try:
+        document = dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise StratagemError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+    check_format(document, newest, path)
+    return document
+
+
+def read_text(path: Path) -> str:
+    if not path.is_file():
+        raise StratagemError(f"There is no file {path}. Check the path.")
+    raw = path.read_bytes()
+    try:
+        # Windows editors and shells add byte-order marks.
+        return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise StratagemError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_toml(path: Path, newest: int) -> dict[str, Any]:
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise StratagemError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    check_format(document, newest, path)
+    return document
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """A scratch folder that takes the place of `path` once the block has filled it."""
+    partial = path.with_name(f".{path.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        for written in filter(Path.is_file, partial.rglob("*")):
+            with written.open("r+b") as file:
+                os.fsync(file.fileno())
+        shutil.rmtree(path, ignore_errors=True)
+        partial.rename(path)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep a second process from writing to `folder`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise StratagemError(
+            f"Another process is writing to {folder}. Wait for it, or choose another folder."
+        ) from None
+    with held:
+        yield
+
+
+class Journal:
+    """An append-only JSON Lines file. A last line that a crash cut short is ignored."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @property
+    def size(self) -> int:
+        return self.path.stat().st_size if self.path.exists() else 0
+
+    def append(self, records: Iterable[Mapping[str, Any]]) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("ab") as file:
+            file.writelines(json.dumps(record).encode() + b"\n" for record in records)
+
+    def rewind(self, size: int) -> None:
+        if self.size > size:
+            os.truncate(self.path, size)
+
+    def repair(self) -> None:
+        """Drop a cut line, so that the next record starts on a line of its own."""
+        self.rewind(sum(map(len, self._whole_lines())))
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for number, line in enumerate(self._whole_lines(), 1):
+            try:
+                yield json.loads(line)
+            except ValueError:
+                raise StratagemError(
+                    f"{self.path}, line {number} is damaged. Delete that line and run again."
+                ) from None
+
+    def _whole_lines(self) -> Iterator[bytes]:
+        if self.path.exists():
+            with self.path.open("rb") as file:
+                yield from (line for line in file if line.endswith(b"\n"))

@@ -1,0 +1,75 @@
+"""The device and number format that a model runs in."""
+
+import ctypes
+import platform
+from typing import Literal
+
+import psutil
+import torch
+from pydantic import Field
+
+from stratagem.core.config import Config
+from stratagem.core.errors import StratagemError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+class EngineConfig(Config):
+    device: str = "auto"
+    """cpu, cuda, cuda:N or mps. auto takes CUDA, then MPS, then the CPU."""
+    dtype: Literal["auto", "bfloat16", "float32"] = "auto"
+    """The compute format. auto takes bfloat16 where the hardware multiplies it natively."""
+    max_rows: int = Field(128, ge=1)
+    """How many sequences the sampler decodes at once."""
+    cache_gb: float | None = Field(None, gt=0)
+    """The sampler's memory for keys and values; a quarter of the device's by default."""
+    trust_remote_code: bool = False
+    """Run model code that comes with the checkpoint."""
+
+    def torch_device(self) -> torch.device:
+        available = {
+            "cuda": torch.cuda.is_available(),
+            "mps": torch.backends.mps.is_available(),
+            "cpu": True,
+        }
+        usable = [name for name, present in available.items() if present]
+        name = usable[0] if self.device == "auto" else self.device
+        kind, colon, index = name.partition(":")
+        count = torch.cuda.device_count() if kind == "cuda" else 1
+        if kind not in usable or (colon and not (index.isdigit() and int(index) < count)):
+            raise StratagemError(
+                f"The device '{name}' is not available here. Choose from: {', '.join(usable)}."
+            )
+        return torch.device(name)
+
+    def torch_dtype(self) -> torch.dtype:
+        if self.dtype == "auto":
+            return torch.bfloat16 if has_native_bf16(self.torch_device()) else torch.float32
+        return torch.bfloat16 if self.dtype == "bfloat16" else torch.float32
+
+    def cache_bytes(self, device: torch.device) -> int:
+        if self.cache_gb is not None:
+            return int(self.cache_gb * 2**30)
+        # A share of the total, not of what is free: the batches of a seeded run must repeat.
+        if device.type == "cuda":
+            return int(torch.cuda.get_device_properties(device).total_memory) // 4
+        return int(psutil.virtual_memory().total) // 4
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    """Emulated bfloat16, which torch also offers, is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
+    features = torch.cpu.get_capabilities()
+    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+def reuse_freed_memory() -> None:
+    """Stop glibc from unmapping each large tensor: faulting its pages back in costs more than
+    the arithmetic on it."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL("libc.so.6")
+        libc.mallopt(_M_MMAP_THRESHOLD, 256 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)

@@ -1,0 +1,90 @@
+"""Loading models and tokenizers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import try_to_load_from_cache
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers.utils import logging as transformers_logging
+
+from stratagem.core.errors import StratagemError
+from stratagem.core.files import new_folder
+from stratagem.core.hardware import EngineConfig, reuse_freed_memory
+from stratagem.core.prompts import Prompter, PromptFormat
+from stratagem.core.seeds import fingerprint
+
+_CONTEXT_WHEN_UNSTATED = 32768
+
+
+def load_prompter(name: str, format: PromptFormat, engine: EngineConfig) -> Prompter:
+    """Reads the tokenizer and the configs, and no weights."""
+    trust = engine.trust_remote_code
+    with _explained(name):
+        config = AutoConfig.from_pretrained(name, trust_remote_code=trust).get_text_config()
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust)
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise StratagemError(f"'{name}' has no tokenizer files. Save the tokenizer beside it.")
+    declared = [getattr(config, "eos_token_id", None)]
+    with suppress(OSError):
+        declared.append(GenerationConfig.from_pretrained(name).eos_token_id)
+    eos_ids = [token for ids in declared for token in (ids if isinstance(ids, list) else [ids])]
+    context_length = getattr(config, "max_position_embeddings", None) or _CONTEXT_WHEN_UNSTATED
+    return Prompter(tokenizer, format, context_length, eos_ids)
+
+
+def load_model(name: str, engine: EngineConfig, dtype: torch.dtype | None = None) -> Any:
+    device = engine.torch_device()
+    if device.type == "cpu":
+        reuse_freed_memory()
+    with _explained(name):
+        model = AutoModelForCausalLM.from_pretrained(
+            name, dtype=dtype or engine.torch_dtype(), trust_remote_code=engine.trust_remote_code
+        )
+    # transformers' fused attention silently leaves out the cap on attention scores.
+    if getattr(model.config, "attn_logit_softcapping", None):
+        model.set_attn_implementation("eager")
+    return model.to(device).eval()
+
+
+def save_model(model: Any, prompter: Prompter, folder: Path) -> None:
+    """A plain Hugging Face model folder."""
+    with new_folder(folder) as partial, _quiet_transformers():
+        model.save_pretrained(partial)
+        prompter.tokenizer.save_pretrained(partial)
+
+
+def weights_fingerprint(model: Any) -> str:
+    """Tells apart two models under one name, from a spread of the values in each tensor."""
+    spread = (each.flatten()[:: each.numel() // 64 + 1] for each in model.parameters())
+    return fingerprint([values.tolist() for values in spread])
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    shown = transformers_logging.is_progress_bar_enabled()
+    transformers_logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if shown:
+            transformers_logging.enable_progress_bar()
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    if not Path(name).is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
+        raise StratagemError(f"There is no model folder {name}. Check the path.")
+    try:
+        # A download keeps its progress bar.
+        on_disk = Path(name).is_dir() or try_to_load_from_cache(name, "model.safetensors")
+        with _quiet_transformers() if on_disk else nullcontext():
+            yield
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        fix = "Give the hub id or folder of a causal language model, or a run folder."
+        if "trust_remote_code" in str(error):
+            fix = "If you trust its code, set engine.trust_remote_code=true."
+        raise StratagemError(f"Cannot load the model '{name}': {cause} {fix}") from error

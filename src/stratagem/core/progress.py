@@ -1,0 +1,50 @@
+"""Progress on standard error, with the time left."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+@contextmanager
+def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yields `advance(note="")`. Draws a bar on a terminal, and logs a line now and then if not."""
+    console = Console(stderr=True)
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20),
+        MofNCompleteColumn(),
+        TextColumn("{task.fields[status]}", markup=False),
+        console=console,
+        disable=not (console.is_terminal or console.is_jupyter),
+        redirect_stdout=False,
+        refresh_per_second=1,
+    )
+    task = bar.add_task(label, total=total, completed=done, status="")
+    started = logged = time.monotonic()
+    advanced = 0
+
+    def advance(note: str = "") -> None:
+        nonlocal advanced, logged
+        advanced += 1
+        now, remaining = time.monotonic(), total - done - advanced
+        seconds = (now - started) * (remaining / advanced if remaining else 1)
+        status = f"{timedelta(seconds=round(seconds))} {'left' if remaining else 'taken'}  {note}"
+        bar.update(task, advance=1, status=status)
+        if bar.disable and (now - logged > _SECONDS_BETWEEN_LINES or not remaining):
+            logger.info("%s %d/%d  %s", label, done + advanced, total, status.rstrip())
+            logged = now
+
+    if bar.disable:
+        yield advance
+    else:
+        with bar:
+            yield advance

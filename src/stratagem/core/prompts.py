@@ -1,0 +1,131 @@
+"""The one place where text becomes token ids, for samplers and the trainer alike."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from string import ascii_uppercase
+from typing import Any
+
+from jinja2 import TemplateError
+from pydantic import Field
+
+from stratagem.core.config import Config
+from stratagem.core.problem import Problem
+from stratagem.core.trajectory import Role, Span
+
+# A prompt that names its own answer format gets a cue in that format: (cue, what closes it).
+_CUES = {
+    "answer_line": ("\n\nAnswer:", "\n"),
+    "hashes": ("\n\n####", "\n"),
+    "tag": ("\n\n<answer>", "</answer>"),
+}
+_SAMPLE_REPLY = "Stratagem"
+
+
+class PromptFormat(Config):
+    system: str | None = None
+    """A system message, for problems that bring none."""
+    instruction: str = "Work it out, then put the final answer in \\boxed{}."
+    """Follows the question, unless the problem already says how to answer."""
+    answer_cue: str = "\n\nThe final answer is $\\boxed{"
+    """Injected when a rollout has declared no answer. Empty turns cues off."""
+    answer_stop: str = "}$"
+    """Ends the answer after the cue."""
+    answer_tokens: int = Field(32, ge=1)
+    """The cap on the answer after the cue."""
+    max_tokens: int = Field(1500, ge=1)
+    """The cap on a rollout's sampled tokens before the cue, guided or not."""
+
+
+class Prompter:
+    def __init__(
+        self,
+        tokenizer: Any,
+        format: PromptFormat,
+        context_length: int,
+        extra_eos_ids: Iterable[int] = (),
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.format = format
+        self.context_length = context_length
+        found = {tokenizer.eos_token_id, self._turn_terminator(), *extra_eos_ids}
+        self.eos_ids = frozenset(token for token in found if token is not None)
+
+    @cached_property
+    def vocabulary(self) -> int:
+        """Ids from here on only pad the embedding matrix; they are never sampled or scored."""
+        return int(max(self.tokenizer.get_vocab().values())) + 1
+
+    def messages(self, problem: Problem) -> list[dict[str, str]]:
+        options = zip(ascii_uppercase, problem.choices, strict=False)
+        parts = [
+            problem.question,
+            "\n".join(f"({letter}) {choice}" for letter, choice in options),
+            "" if problem.answer_style else self.format.instruction,
+        ]
+        user = {"role": "user", "content": "\n\n".join(filter(None, parts))}
+        system = problem.system or self.format.system
+        return [{"role": "system", "content": system}, user] if system else [user]
+
+    def prompt(self, problem: Problem) -> Span:
+        return self.chat(self.messages(problem))
+
+    def chat(self, messages: list[dict[str, str]]) -> Span:
+        text = self._render(messages)
+        ids = self._encode(text)
+        if self._bos is not None and ids[:1] != (self._bos,):
+            ids = (self._bos, *ids)
+        return Span(role="prompt", ids=ids, text=text)
+
+    def inject(self, text: str, role: Role, action: str | None = None) -> Span:
+        return Span(role=role, ids=self._encode(text), text=text, action=action)
+
+    def cue(self, problem: Problem) -> tuple[str, str]:
+        """The answer cue for this problem, and the text that closes the answer."""
+        if self.format.answer_cue and problem.answer_style in _CUES:
+            return _CUES[problem.answer_style]
+        return self.format.answer_cue, self.format.answer_stop
+
+    def decode(self, ids: Sequence[int], after: Sequence[int] = ()) -> str:
+        """The text that `ids` add to `after`; some tokenizers drop a leading space otherwise."""
+        whole = self.tokenizer.decode([*after[-4:], *ids], clean_up_tokenization_spaces=False)
+        before = self.decode(after[-4:]) if after else ""
+        return str(whole[len(before) :]) if whole.startswith(before) else self.decode(ids)
+
+    def too_long(self, problems: Sequence[Problem]) -> list[bool]:
+        """Which prompts leave no room for an answer."""
+        room = self.context_length - self.format.answer_tokens
+        return [len(self.prompt(problem).ids) >= room for problem in problems]
+
+    def _encode(self, text: str) -> tuple[int, ...]:
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    @cached_property
+    def _bos(self) -> int | None:
+        bos = self.tokenizer.bos_token_id
+        return bos if self.tokenizer.encode("a")[0] == bos else None
+
+    def _render(self, messages: list[dict[str, str]]) -> str:
+        joined = "\n\n".join(message["content"] for message in messages)
+        if not self.tokenizer.chat_template:
+            return f"Problem: {joined}\n\nSolution:\n"
+        try:
+            return str(
+                self.tokenizer.apply_chat_template(
+                    messages, tokenize=False, add_generation_prompt=True
+                )
+            )
+        except TemplateError:
+            if len(messages) == 1:
+                raise
+            # Some templates have no system role.
+            return self._render([{"role": "user", "content": joined}])
+
+    def _turn_terminator(self) -> int | None:
+        """The special token that the chat template puts after a reply."""
+        if not self.tokenizer.chat_template:
+            return None
+        turn = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _SAMPLE_REPLY}]
+        ending = self.tokenizer.apply_chat_template(turn, tokenize=False).rpartition(_SAMPLE_REPLY)
+        added = self.tokenizer.added_tokens_decoder
+        tokens = self._encode(ending[2]) if ending[1] else ()
+        return next((t for t in tokens if t in added and added[t].content.strip()), None)

@@ -1,0 +1,86 @@
+"""A trajectory is a list of spans. Ids are kept as sampled and never rebuilt from text."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from stratagem.core.problem import Problem
+
+Role = Literal["prompt", "action", "step", "cue", "answer"]
+Finish = Literal["eos", "stop", "length"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Span:
+    role: Role
+    ids: tuple[int, ...]
+    text: str = ""
+    action: str | None = None
+    """The template action that this span opens or carries out."""
+    weight: float = 0.0
+    """Multiplies the advantage of each token; 0 leaves the span out of the loss."""
+    logprobs: tuple[float, ...] | None = None
+    """One per id, under `temperature` and before top-p. None for injected text."""
+    temperature: float = 1.0
+    entropy: float | None = None
+    """Summed over the tokens, in nats."""
+    finish: Finish | None = None
+
+    @property
+    def sampled(self) -> bool:
+        return self.logprobs is not None
+
+    @property
+    def context_ids(self) -> tuple[int, ...]:
+        """What later spans follow.
+
+        An end-of-turn token is trained on, but is left out here: text after it would lie outside
+        the turn or, for a base model, in a new document.
+        """
+        return self.ids[:-1] if self.finish == "eos" else self.ids
+
+    def record(self) -> dict[str, Any]:
+        record: dict[str, Any] = {"role": self.role, "text": self.text, "ids": self.ids}
+        if self.action:
+            record["action"] = self.action
+        if self.logprobs is not None:
+            record["logprobs"] = [round(value, 4) for value in self.logprobs]
+            record |= {"temperature": self.temperature, "finish": self.finish}
+        return record
+
+
+def context_ids(spans: Iterable[Span]) -> tuple[int, ...]:
+    return tuple(token for span in spans for token in span.context_ids)
+
+
+@dataclass(frozen=True, slots=True)
+class Trajectory:
+    problem: Problem
+    spans: tuple[Span, ...]
+    template: str | None = None
+    truncated: bool = False
+    """The last step was cut by a token cap, or the context ran out."""
+
+    def extended(self, *spans: Span) -> "Trajectory":
+        return replace(self, spans=(*self.spans, *spans))
+
+    @property
+    def response(self) -> str:
+        return "".join(span.text for span in self.spans if span.role != "prompt")
+
+    @property
+    def sampled_tokens(self) -> int:
+        return sum(len(span.ids) for span in self.spans if span.sampled)
+
+    @property
+    def cut_off(self) -> bool:
+        """The text may end in the middle of an answer."""
+        return self.spans[-1].finish == "length"
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "problem": self.problem.id,
+            "template": self.template,
+            "truncated": self.truncated,
+            "spans": [span.record() for span in self.spans],
+        }

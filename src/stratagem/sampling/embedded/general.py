@@ -1,0 +1,94 @@
+"""Decoding with the model's own attention and cache, for whatever the fast path cannot serve."""
+
+import inspect
+from collections import deque
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stratagem.core.attention import twin
+from stratagem.sampling.embedded.request import Request
+
+_CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params")
+
+
+class GeneralEngine:
+    """One batch at a time. Rows leave as they finish, and new ones wait for the next batch."""
+
+    def __init__(self, model: Any, max_rows: int, cache_bytes: int) -> None:
+        self.model = twin(model)
+        config = model.config.get_text_config()
+        self._accepted = inspect.signature(model.forward).parameters
+        self._cache_name = next((name for name in _CACHE_ARGUMENTS if name in self._accepted), None)
+        # Padding would leak into a recurrent state, or shift positions that cannot be given.
+        self._can_pad = "position_ids" in self._accepted and not model._is_stateful
+        token_bytes = 2 * config.num_hidden_layers * config.hidden_size * model.dtype.itemsize
+        self._max_tokens = cache_bytes // (2 * token_bytes)
+        # A rotary embedding that follows the longest row would couple the rows.
+        rope = str(getattr(config, "rope_parameters", ""))
+        self._max_rows = 1 if "longrope" in rope or "dynamic" in rope else max_rows
+        self.rows: list[Request] = []
+        self.computed_tokens = 0
+        self._cache: Any = None
+        self._mask = torch.empty(0)
+
+    def step(self, waiting: deque[Request]) -> Tensor:
+        if not self.rows:
+            self._admit(waiting)
+        if self._cache is None:
+            whole = [[*request.context, *request.ids] for request in self.rows]
+            width = max(map(len, whole))
+            ids = self._tensor([[0] * (width - len(row)) + row for row in whole])
+            self._mask = self._tensor([[0] * (width - len(row)) + [1] * len(row) for row in whole])
+        else:
+            ids = self._tensor([[request.last_token] for request in self.rows])
+            self._mask = torch.cat([self._mask, torch.ones_like(ids)], dim=1)
+
+        arguments: dict[str, Any] = {"input_ids": ids}
+        if self._can_pad:
+            positions = (self._mask.cumsum(1) - 1).clamp_(min=0)[:, -ids.shape[1] :]
+            arguments |= {"attention_mask": self._mask, "position_ids": positions}
+        if self._cache_name:
+            arguments |= {self._cache_name: self._cache, "use_cache": True}
+        if "logits_to_keep" in self._accepted:
+            arguments["logits_to_keep"] = 1
+        output = self.model(**arguments)
+        self._cache = next((output[name] for name in _CACHE_ARGUMENTS if name in output), None)
+        self.computed_tokens += ids.numel()
+        return output.logits[:, -1]
+
+    def retire(self) -> None:
+        kept = [row for row, request in enumerate(self.rows) if not request.over]
+        if len(kept) == len(self.rows):
+            return
+        self.rows = [self.rows[row] for row in kept]
+        if kept and hasattr(self._cache, "reorder_cache"):
+            self._cache.reorder_cache(self._tensor(kept))
+            self._mask = self._mask[kept]
+        else:
+            self._cache = None
+
+    def reset(self) -> None:
+        self.rows, self._cache = [], None
+
+    def refresh(self) -> None:
+        """The twin shares its weights with the trained model, so it is always current."""
+
+    def _admit(self, waiting: deque[Request]) -> None:
+        self.rows, passed_over = [waiting.popleft()], []
+        width, new = len(self.rows[0].context), self.rows[0].max_tokens
+        while waiting and len(self.rows) < self._max_rows:
+            request = waiting.popleft()
+            if not self._can_pad and len(request.context) != width:
+                passed_over.append(request)
+                continue
+            width, new = max(width, len(request.context)), max(new, request.max_tokens)
+            if (len(self.rows) + 1) * (width + new) > self._max_tokens:
+                passed_over.append(request)
+                break
+            self.rows.append(request)
+        waiting.extendleft(reversed(passed_over))
+
+    def _tensor(self, values: list[Any]) -> Tensor:
+        return torch.tensor(values, device=self.model.device)

@@ -1,0 +1,112 @@
+"""The async face of the embedded engines: it batches whatever is waiting."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from stratagem.core.attention import why_unsupported
+from stratagem.core.errors import StratagemError
+from stratagem.core.hardware import EngineConfig
+from stratagem.core.prompts import Prompter
+from stratagem.core.sampler import SamplingParams
+from stratagem.core.trajectory import Span
+from stratagem.sampling.embedded.choose import choose_tokens
+from stratagem.sampling.embedded.fast import FastEngine
+from stratagem.sampling.embedded.general import GeneralEngine
+from stratagem.sampling.embedded.request import Request
+
+logger = logging.getLogger(__name__)
+
+# A result takes a few turns of the event loop to pass through nested gathers and tasks.
+_QUIET_TURNS = 12
+
+
+class EmbeddedSampler:
+    """Steps in the event loop's own thread and never by the clock, so a seeded run repeats."""
+
+    def __init__(self, model: Any, prompter: Prompter, config: EngineConfig) -> None:
+        reason = why_unsupported(model.config)
+        if model.device.type not in ("cpu", "cuda"):
+            reason = f"it runs on {model.device.type}"
+        if reason:
+            logger.warning("Sampling takes the general, slower path for this model: %s.", reason)
+        kind = GeneralEngine if reason else FastEngine
+        self.engine = kind(model, config.max_rows, config.cache_bytes(model.device))
+        self.prompter = prompter
+        self.sampled_tokens = 0
+        self._waiting: deque[Request] = deque()
+        self._unanswered: dict[Request, None] = {}
+        self._driver: asyncio.Task[None] | None = None
+
+    async def sample(self, context: Sequence[Span], params: SamplingParams) -> Span:
+        request = Request(context, params, self.prompter)
+        if not request.context:
+            raise StratagemError("Cannot sample from an empty context. Start with a prompt.")
+        if request.finish:
+            return request.span()
+        self._waiting.append(request)
+        if self._driver is None or self._driver.done():
+            self._driver = asyncio.create_task(self._drive())
+        self._unanswered[request] = None
+        try:
+            return await request.result
+        finally:
+            del self._unanswered[request]
+
+    def release(self) -> None:
+        """Free the cached keys and values."""
+        self.engine.reset()
+
+    def refresh(self) -> None:
+        """Take up the model's current weights, and forget what the old ones computed."""
+        self.release()
+        with torch.no_grad():
+            self.engine.refresh()
+
+    async def _drive(self) -> None:
+        try:
+            await self._settle()
+            while self._waiting or self.engine.rows:
+                if self._step():
+                    await self._settle()
+                else:
+                    await asyncio.sleep(0)
+        except BaseException as error:
+            # Whatever stopped the engine, no caller may wait for ever.
+            for request in list(self._unanswered):
+                if not request.result.done():
+                    if isinstance(error, Exception):
+                        request.result.set_exception(error)
+                    else:
+                        request.result.cancel()
+            self._waiting.clear()
+            self.engine.reset()
+            if not isinstance(error, Exception):
+                raise
+
+    async def _settle(self) -> None:
+        """Let every program that can go on make its next request."""
+        quiet = 0
+        while quiet < _QUIET_TURNS:
+            before = len(self._waiting)
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if len(self._waiting) == before else 0
+        self._waiting = deque(request for request in self._waiting if not request.over)
+
+    @torch.inference_mode()
+    def _step(self) -> bool:
+        """One token for every row. True if a request ended."""
+        logits = self.engine.step(self._waiting)
+        rows = self.engine.rows
+        choose_tokens(logits[:, : self.prompter.vocabulary], rows)
+        self.sampled_tokens += len(rows)
+        ended = [request for request in rows if request.over]
+        for request in ended:
+            if not request.result.done():
+                request.result.set_result(request.span())
+        self.engine.retire()
+        return bool(ended)
