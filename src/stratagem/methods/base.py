@@ -1,0 +1,30 @@
+"""What the training loop asks of a method."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from stratagem.core.problem import Problem
+from stratagem.core.trajectory import Trajectory
+from stratagem.methods.writer import Writer
+
+
+class Method(ABC):
+    """A way to write rollouts. It is written for one rollout; the sampler batches many."""
+
+    def __init__(self, writer: Writer) -> None:
+        self.writer = writer
+
+    @abstractmethod
+    async def rollout(self, problem: Problem, index: int, seed: int) -> Trajectory:
+        """Write rollout number `index` of the problem's group. Span weights decide the loss."""
+
+    def state(self) -> dict[str, Any]:
+        """What a checkpoint should keep, as JSON values."""
+        return {}
+
+    def restore(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Take up what `state` returned."""
+
+    def metrics(self) -> dict[str, float]:
+        """Figures to log with each training step."""
+        return {}

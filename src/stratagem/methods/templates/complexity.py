@@ -1,0 +1,73 @@
+"""Problem condition complexity (PCC): how many conditions a problem gives."""
+
+import asyncio
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from stratagem.core.problem import Problem
+from stratagem.core.sampler import SamplingParams
+from stratagem.core.seeds import fingerprint
+from stratagem.methods.writer import Writer
+
+Estimator = Literal["model", "lexical"]
+
+_WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
+_QUANTITY = re.compile(
+    # A dollar sign before a number and a word is a price, not the start of a formula.
+    r"\$(?![\d.,]+\s+[a-z]{2})[^$]{1,200}\$|\\\(.{1,200}?\\\)|\\\[.{1,400}?\\\]|\d+(?:[.,/:]\d+)*"
+    rf"|\b(?:{'|'.join(_WORDS[2:])}|dozen|half|twice|double|triple)\b",
+    re.IGNORECASE | re.DOTALL,
+)
+_SENTENCE_END = re.compile(r"(?<=[.?!])\s+")
+_TASK = re.compile(r"^(?:find|compute|calculate|determine|evaluate|express)\b|\?$", re.IGNORECASE)
+_COUNT = re.compile(rf"[\s*:$]*(\d\d?|{'|'.join(_WORDS)})\b(?![.,]\d)", re.IGNORECASE)
+_REQUEST = "Do not solve this problem. Count the separate facts and constraints that it gives.\n\n"
+_REPLY_OPENING = "The number of given conditions is"
+
+
+def count_conditions(question: str) -> int:
+    """Each quantity or formula is a condition, and so is each statement that holds none."""
+    marked = _QUANTITY.sub("\0", question.strip())
+    return sum(
+        sentence.count("\0") or not _TASK.search(sentence)
+        for sentence in _SENTENCE_END.split(marked)
+    )
+
+
+@dataclass
+class Complexity:
+    """A problem is put to the model once, so that training does not change its templates."""
+
+    estimator: Estimator
+    replies: dict[str, int | None] = field(default_factory=dict)
+    """By question. None is a reply without a count, for which the lexical count stands in."""
+    _asking: dict[str, asyncio.Lock] = field(default_factory=dict)
+
+    @property
+    def unparsed(self) -> int:
+        return sum(count is None for count in self.replies.values())
+
+    async def of(self, problem: Problem, writer: Writer) -> int:
+        count = await self.reply(problem, writer) if self.estimator == "model" else None
+        return count_conditions(problem.question) if count is None else count
+
+    async def reply(self, problem: Problem, writer: Writer) -> int | None:
+        key = fingerprint(problem.question)
+        if key not in self.replies:
+            async with self._asking.setdefault(key, asyncio.Lock()):
+                if key not in self.replies:
+                    self.replies[key] = await _ask(problem, writer)
+            self._asking.pop(key, None)
+        return self.replies[key]
+
+
+async def _ask(problem: Problem, writer: Writer) -> int | None:
+    request = writer.prompter.chat([{"role": "user", "content": _REQUEST + problem.question}])
+    context = [request, writer.prompter.inject(_REPLY_OPENING, "cue")]
+    reply = await writer.sampler.sample(
+        context, SamplingParams(max_tokens=6, seed=0, temperature=0)
+    )
+    if not (found := _COUNT.match(reply.text)):
+        return None
+    return int(found[1]) if found[1].isdigit() else _WORDS.index(found[1].lower())

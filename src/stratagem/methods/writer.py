@@ -1,0 +1,87 @@
+"""Builds trajectories span by span, with the same token cap and answer cue for every method."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from stratagem.core.problem import Problem
+from stratagem.core.prompts import Prompter
+from stratagem.core.sampler import Sampler, SamplingParams
+from stratagem.core.seeds import derive_seed
+from stratagem.core.trajectory import Span, Trajectory, context_ids
+from stratagem.grading import extract_answer
+
+
+def declared_answer(trajectory: Trajectory) -> str | None:
+    choices = trajectory.problem.choices
+    return extract_answer(trajectory.response, choices=choices, truncated=trajectory.cut_off)
+
+
+@dataclass(frozen=True, slots=True)
+class Writer:
+    """One seed serves a whole rollout: each of its spans derives its own."""
+
+    sampler: Sampler
+    prompter: Prompter
+    temperature: float
+    top_p: float = 1.0
+
+    def start(self, problem: Problem) -> Trajectory:
+        return Trajectory(problem, (self.prompter.prompt(problem),))
+
+    def room(self, trajectory: Trajectory) -> int:
+        """How many more tokens of reasoning the cap and the model's context allow."""
+        format = self.prompter.format
+        context = self.prompter.context_length - len(context_ids(trajectory.spans))
+        return min(format.max_tokens - trajectory.sampled_tokens, context)
+
+    async def step(
+        self,
+        trajectory: Trajectory,
+        seed: int,
+        *,
+        prompt: str = "",
+        max_tokens: int | None = None,
+        stop: Sequence[str] = (),
+        action: str | None = None,
+    ) -> Trajectory:
+        """Inject `prompt` and sample what follows it. With no room left, mark the truncation."""
+        opened = trajectory
+        if prompt:
+            opened = trajectory.extended(self.prompter.inject(prompt, "action", action))
+        room = self.room(opened)
+        if room <= 0:
+            return replace(trajectory, truncated=True)
+        span = await self._sample(opened, seed, min(room, max_tokens or room), stop)
+        span = replace(span, action=action)
+        return replace(opened.extended(span), truncated=span.finish == "length")
+
+    async def finish(self, trajectory: Trajectory, seed: int) -> Trajectory:
+        """Cue an answer, unless one has been declared."""
+        if not self.prompter.format.answer_cue or declared_answer(trajectory) is not None:
+            return trajectory
+        return await self.answer(trajectory, seed)
+
+    async def answer(self, trajectory: Trajectory, seed: int) -> Trajectory:
+        """Have the model answer now. With cues turned off, it writes on to its own end."""
+        cue, closing = self.prompter.cue(trajectory.problem)
+        if not cue:
+            settled = declared_answer(trajectory) is not None
+            return trajectory if settled else await self.step(trajectory, seed)
+        cued = trajectory.extended(self.prompter.inject(cue, "cue"))
+        if len(context_ids(cued.spans)) >= self.prompter.context_length:
+            return replace(trajectory, truncated=True)
+        cap = self.prompter.format.answer_tokens
+        span = await self._sample(cued, seed, cap, [closing] if closing else [])
+        return cued.extended(replace(span, role="answer"))
+
+    async def _sample(
+        self, trajectory: Trajectory, seed: int, max_tokens: int, stop: Sequence[str]
+    ) -> Span:
+        params = SamplingParams(
+            max_tokens=max_tokens,
+            seed=derive_seed(seed, len(trajectory.spans)),
+            temperature=self.temperature,
+            top_p=self.top_p,
+            stop=tuple(stop),
+        )
+        return await self.sampler.sample(trajectory.spans, params)
