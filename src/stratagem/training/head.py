@@ -1,0 +1,82 @@
+"""The model's last layer, applied to a few positions at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stratagem.core.errors import StratagemError
+
+_LOGITS_AT_ONCE = {"cpu": 2**24}
+_LOGITS_AT_ONCE_ELSEWHERE = 2**27
+
+
+class Head:
+    def __init__(self, model: Any, vocabulary: int) -> None:
+        self.linear = model.get_output_embeddings()
+        self.vocabulary = vocabulary
+        self.transform = _find_transform(model)
+        logits = _LOGITS_AT_ONCE.get(model.device.type, _LOGITS_AT_ONCE_ELSEWHERE)
+        self.chunk = max(logits // vocabulary, 1)
+
+    def logprobs(
+        self,
+        hidden: Tensor,
+        places: Sequence[int],
+        tokens: Sequence[int],
+        temperatures: Sequence[float],
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Chunks of (which targets, their log-probabilities in fp32).
+
+        Targets at one place and temperature share their logits. A caller that takes each chunk
+        backward before asking for the next never holds more than one chunk's logits.
+        """
+        distinct: dict[tuple[int, float], int] = {}
+        pairs = zip(places, temperatures, strict=True)
+        device = hidden.device
+        source = torch.tensor([distinct.setdefault(p, len(distinct)) for p in pairs], device=device)
+        place = torch.tensor([place for place, _ in distinct], device=device)
+        temperature = torch.tensor([temperature for _, temperature in distinct], device=device)
+        token = torch.tensor(tokens, device=device)
+        size = -(-len(distinct) // -(-len(distinct) // self.chunk))
+        for start in range(0, len(distinct), size):
+            which = ((source >= start) & (source < start + size)).nonzero()[:, 0]
+            chunk = slice(start, start + size)
+            logprobs = self._log_softmax(hidden[place[chunk]], temperature[chunk])
+            picked = logprobs[source[which] - start, token[which]]
+            del logprobs
+            yield which, picked
+
+    def _log_softmax(self, hidden: Tensor, temperature: Tensor) -> Tensor:
+        logits = self.transform(self.linear(hidden))
+        if logits.shape[1] > self.vocabulary:
+            logits = logits[:, : self.vocabulary]
+        return (logits / temperature[:, None]).log_softmax(-1)
+
+
+@torch.no_grad()
+def _find_transform(model: Any) -> Callable[[Tensor], Tensor]:
+    """What the model does to the output of its last layer, checked against the model itself."""
+    config = model.config.get_text_config()
+    candidates: list[Callable[[Tensor], Tensor]] = []
+    if cap := getattr(config, "final_logit_softcapping", None):
+        candidates.append(lambda logits: torch.tanh(logits / cap) * cap)
+    if factor := getattr(config, "logit_scale", None):
+        candidates.append(lambda logits: logits * factor)
+    if divisor := getattr(config, "logits_scaling", None):
+        candidates.append(lambda logits: logits / divisor)
+    candidates.append(lambda logits: logits)
+
+    ids = torch.arange(3, 7, device=model.device)[None]
+    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "use_cache": False}
+    expected = model(**inputs).logits.float()
+    hidden, linear = model.base_model(**inputs)[0], model.get_output_embeddings()
+    if hidden.shape[-1] == linear.weight.shape[1]:
+        for transform in candidates:
+            if torch.allclose(transform(linear(hidden)).float(), expected, rtol=0.01, atol=1e-4):
+                return transform
+    raise StratagemError(
+        f"The architecture '{config.model_type}' computes its logits in a way that the trainer "
+        "cannot reproduce. It can be evaluated; to train, choose another model."
+    )
