@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from stratagem.cli import data, grade
+from stratagem.cli import compare, data, evaluate, grade, library, run
 from stratagem.cli.output import printable
 from stratagem.core.errors import StratagemError
 
@@ -16,8 +16,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command("run")(run.run)
+app.command("recipes")(run.recipes)
 app.command("data")(data.command)
 app.command("grade")(grade.command)
+app.add_typer(library.app, name="library")
+app.command("eval")(evaluate.command)
+app.command("compare")(compare.command)
 
 
 class _Notice(logging.Handler):

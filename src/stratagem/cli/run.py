@@ -1,0 +1,89 @@
+"""`stratagem run` and `stratagem recipes`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from stratagem.cli.compare import print_comparison
+from stratagem.cli.evaluate import accuracy_cells
+from stratagem.cli.library import show
+from stratagem.cli.options import Assignments
+from stratagem.cli.output import print_table, say
+from stratagem.core.errors import StratagemError
+
+
+def run(
+    recipe: Annotated[str, typer.Argument(help="A shipped recipe's name, or a TOML file.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder.")] = None,
+    assignments: Assignments = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check recipe and data; load no weights.")
+    ] = False,
+) -> None:
+    """Run a recipe. The same command again resumes."""
+    from stratagem.runs.overrides import parse_assignments
+    from stratagem.runs.shipped import find_recipe
+
+    find_recipe(recipe)
+    overrides = parse_assignments(assignments or ())
+    if not (out or dry_run):
+        raise StratagemError("A run needs a folder. Add --out DIR.")
+
+    from stratagem.runs import run as runs
+
+    if out and not dry_run:
+        return _print_outcome(out, runs.run(recipe, out, overrides))
+    plan = runs.check_run(recipe, out, overrides)
+    say(plan.recipe.toml())
+    for name, found in plan.audits.items():
+        say(f"# {name}: {len(found.kept)} usable problems in {found.total} rows")
+    say("# The recipe and its data are ready to run.")
+
+
+def _print_outcome(out: Path, summary: dict[str, Any]) -> None:
+    from stratagem.runs.compare import compare
+    from stratagem.runs.folder import RunFolder
+
+    folder = RunFolder(out)
+    if folder.library.exists():
+        show(folder.library)
+        say()
+    evaluations = {name: s for name, s in summary["stages"].items() if s["kind"] == "eval"}
+    if evaluations:
+        print_table(
+            ["stage", "strategy", "problems", "accuracy", "95% interval", "tokens"],
+            (
+                [name, _strategy(each), each["problems"], *accuracy_cells(each)]
+                for name, each in evaluations.items()
+            ),
+        )
+        say()
+    if len(evaluations) > 1:
+        first, *_, last = evaluations
+        say(f"A is '{first}' and B is '{last}'.")
+        print_comparison(compare(out / first, out / last))
+        say()
+    if model := folder.trained_model():
+        say(f"The trained model is in {model}. To use it with its prompts, give --model {out}.")
+    say(f"The results are in {out / 'summary.json'}.")
+
+
+def _strategy(result: dict[str, Any]) -> str:
+    guidance = "guided" if result["guided"] else "unguided"
+    return f"{result['strategy']} x{result['budget']} ({guidance})"
+
+
+def recipes(name: Annotated[str | None, typer.Argument(help="A recipe to print.")] = None) -> None:
+    """List the shipped recipes, or print one to copy."""
+    from stratagem.runs.shipped import find_recipe, shipped_recipes
+
+    if name:
+        return say(find_recipe(name).read_text("utf-8").rstrip())
+    print_table(
+        ["recipe", "what it does"],
+        (
+            [shipped, path.read_text("utf-8").partition("\n")[0].removeprefix("# ")]
+            for shipped, path in shipped_recipes().items()
+        ),
+    )

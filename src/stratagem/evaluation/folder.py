@@ -1,0 +1,52 @@
+"""An evaluation's folder: `samples.jsonl` as they arrive, and `evaluation.json` with results."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from stratagem.core.config import differences
+from stratagem.core.errors import StratagemError
+from stratagem.core.files import Journal, read_json, write_json
+
+FORMAT = 1
+FILE = "evaluation.json"
+
+
+class EvaluationFolder:
+    def __init__(self, path: Path, model: str, conditions: Mapping[str, Any]) -> None:
+        """`conditions` is all that shapes a sample, apart from what the sample itself records."""
+        self.path, self.model, self.conditions = path, model, conditions
+        self.journal = Journal(path / "samples.jsonl")
+        if not (path / FILE).exists():
+            if self.journal.size:
+                raise StratagemError(
+                    f"{self.journal.path} belongs to no evaluation. Choose another folder."
+                )
+            self.write([])
+        elif changed := differences(read_json(path / FILE, FORMAT)["conditions"], conditions):
+            raise StratagemError(
+                f"{path} holds samples from other conditions: {changed}. Choose another folder, "
+                "or delete this one."
+            )
+        self.journal.repair()
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self.journal)
+
+    def add(self, sample: Mapping[str, Any]) -> None:
+        self.journal.append([sample])
+
+    def write(self, results: Sequence[Mapping[str, Any]]) -> None:
+        document = {"format": FORMAT, "model": self.model, "conditions": self.conditions}
+        write_json(self.path / FILE, document | {"results": results})
+
+
+def read_results(path: Path) -> list[dict[str, Any]]:
+    if not (path / FILE).is_file():
+        raise StratagemError(
+            f"{path} holds no evaluation. Give a run folder, the folder of one of its evaluation "
+            "stages, or the --out folder of `stratagem eval`."
+        )
+    if results := read_json(path / FILE, FORMAT).get("results"):
+        return list(results)
+    raise StratagemError(f"The evaluation in {path} is unfinished. Run its command again.")

@@ -1,0 +1,71 @@
+"""From the samples of one source and setting to its result."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from stratagem.core.errors import StratagemError
+from stratagem.core.problem import Problem
+from stratagem.evaluation.config import Setting
+from stratagem.evaluation.statistics import interval, pass_at
+from stratagem.grading import Grader
+
+Sample = Mapping[str, Any]
+
+
+def summarize(
+    problems: Sequence[Problem],
+    samples: Mapping[tuple[str, int], Sample],
+    setting: Setting,
+    grader: Grader,
+) -> dict[str, Any]:
+    """`samples` is keyed by problem key and sample number."""
+    count = setting.samples
+    try:
+        by_problem = [[samples[p.key, number] for number in range(count)] for p in problems]
+    except KeyError:
+        raise StratagemError("Some samples are missing. Run the evaluation again.") from None
+    flat = [sample for each in by_problem for sample in each]
+    right = [sum(sample["status"] == "correct" for sample in each) for each in by_problem]
+    scores = [correct / count for correct in right]
+    endings = Counter(ending for sample in flat for ending in sample["endings"])
+    sizes = sorted({2**power for power in range(count.bit_length())} | {count})
+    return {
+        "accuracy": fmean(scores),
+        "ci95": list(interval(scores, count)),
+        "problems": len(problems),
+        "tokens_per_problem": fmean(sample["tokens"] for sample in flat),
+        "prompt_tokens_per_problem": fmean(sample["prompt_tokens"] for sample in flat),
+        "pass_at": {str(k): fmean(pass_at(k, count, correct) for correct in right) for k in sizes},
+        "majority_accuracy": fmean(
+            _majority_is_right(problem, each, grader)
+            for problem, each in zip(problems, by_problem, strict=True)
+        ),
+        "truncated": endings["length"] / endings.total(),
+        "no_answer": fmean(sample["status"] == "no_answer" for sample in flat),
+        "timeouts": fmean(sample["status"] == "timeout" for sample in flat),
+        "endings": {name: endings[name] / endings.total() for name in ("eos", "stop", "length")},
+        "scores": {problem.key: score for problem, score in zip(problems, scores, strict=True)},
+    }
+
+
+def _majority_is_right(problem: Problem, samples: Sequence[Sample], grader: Grader) -> bool:
+    vote = grader.vote([sample["answer"] for sample in samples], choices=problem.choices)
+    return bool(vote.members) and samples[vote.members[0]]["status"] == "correct"
+
+
+def pooled(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The headline of several sources under one setting: all their problems as one set."""
+    scores = [score for result in results for score in result["scores"].values()]
+    tokens = sum(result["tokens_per_problem"] * result["problems"] for result in results)
+    return {
+        "accuracy": fmean(scores),
+        "ci95": list(interval(scores, results[0]["samples"])),
+        "problems": len(scores),
+        "tokens_per_problem": tokens / len(scores),
+    }
+
+
+def without_scores(result: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in result.items() if key != "scores"}

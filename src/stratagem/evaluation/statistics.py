@@ -1,0 +1,61 @@
+"""Estimates and tests in which the problem, not the sample, is the unit."""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist, fmean, pvariance, stdev
+
+_Z = NormalDist().inv_cdf(0.975)
+
+
+def pass_at(k: int, samples: int, correct: int) -> float:
+    """The unbiased estimate of Chen et al. (2021) that one of k samples is right."""
+    return 1 - math.comb(samples - correct, k) / math.comb(samples, k)
+
+
+def interval(scores: Sequence[float], samples: int) -> tuple[float, float]:
+    """Wilson's 95% interval for the mean of per-problem scores.
+
+    Repeated samples of a problem are worth as many independent ones as the spread between
+    problems shows. With one sample each, that is the number of problems.
+    """
+    mean, variance, size = fmean(scores), pvariance(scores), float(len(scores))
+    if variance:
+        # The spread of few problems is itself uncertain, so it is taken at its unbiased size.
+        unbiased = variance * size / (size - 1)
+        size *= min(max(mean * (1 - mean) / unbiased, 1), samples)
+    shrink = 1 + _Z**2 / size
+    centre = (mean + _Z**2 / (2 * size)) / shrink
+    half = _Z * math.sqrt(mean * (1 - mean) / size + _Z**2 / (4 * size**2)) / shrink
+    return min(max(centre - half, 0.0), mean), max(min(centre + half, 1.0), mean)
+
+
+def paired_test(differences: Sequence[float]) -> tuple[tuple[float, float], float]:
+    """The 95% interval of the mean difference, and the two-sided p-value of no difference.
+
+    Right-or-wrong scores get McNemar's exact test and the interval of Bonett and Price (2012).
+    Means over several samples get the paired t test.
+    """
+    from scipy import stats
+
+    count, mean = len(differences), fmean(differences)
+    if len(set(differences)) > 1 and not set(differences) <= {-1, 0, 1}:
+        error, t = stdev(differences) / math.sqrt(count), stats.t(count - 1)
+        return _around(mean, t.ppf(0.975) * error), float(2 * t.sf(abs(mean) / error))
+    won, changed = sum(d > 0 for d in differences), sum(d != 0 for d in differences)
+    centre = sum(differences) / (count + 2)
+    square = (sum(d * d for d in differences) + 2) / (count + 2)
+    half = _Z * math.sqrt((square - centre**2) / (count + 2))
+    return _around(centre, half), float(stats.binomtest(won, changed).pvalue) if changed else 1.0
+
+
+def wilcoxon(differences: Sequence[float]) -> float:
+    """The two-sided p-value of the signed-rank test over benchmarks."""
+    from scipy import stats
+
+    # Rounding makes differences that are equal tie, as they should.
+    changed = [rounded for difference in differences if (rounded := round(difference, 12))]
+    return float(stats.wilcoxon(changed).pvalue) if len(changed) > 1 else 1.0
+
+
+def _around(centre: float, half: float) -> tuple[float, float]:
+    return max(float(centre - half), -1.0), min(float(centre + half), 1.0)

@@ -1,0 +1,69 @@
+"""Dotted keys, as `--set` gives them, applied to a document of settings."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from stratagem.core.config import Config
+from stratagem.core.errors import StratagemError
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """Lists, tables and quoted text are TOML. The rest stays text for its key's type to read."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not key.strip():
+            raise StratagemError(f"--set takes KEY=VALUE, as in seed=1, not '{assignment}'.")
+        overrides[key.strip()] = _value(text)
+    return overrides
+
+
+def _value(text: str) -> Any:
+    if text == "default":
+        return None
+    if text.startswith(("[", "{", '"', "'")):
+        try:
+            return tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            pass
+    return text
+
+
+def apply_overrides(document: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """A value of None takes the key out, which brings back its default."""
+    result = dict(document)
+    for key, value in overrides.items():
+        *parents, last = key.split(".")
+        table = result
+        for parent in parents:
+            child = table.get(parent, {})
+            if not isinstance(child, dict):
+                raise StratagemError(f"Cannot set {key}: '{parent}' is a value, not a table.")
+            table[parent] = dict(child)
+            table = table[parent]
+        if value is None:
+            table.pop(last, None)
+        else:
+            table[last] = value
+    return result
+
+
+def dotted_keys(kind: type[Config], prefix: str = "") -> list[str]:
+    keys = []
+    for name, field in kind.model_fields.items():
+        nested = isinstance(field.default, Config)
+        keys += dotted_keys(type(field.default), f"{prefix}{name}.") if nested else [prefix + name]
+    return keys
+
+
+def check_keys(keys: Iterable[str], known: list[str]) -> None:
+    """A key may also name a table of known keys, or a place inside a known key's value."""
+    for key in keys:
+        if any(f"{key}.".startswith(f"{k}.") or k.startswith(f"{key}.") for k in known):
+            continue
+        # A right name in the wrong table is nearer than a look-alike in the right one.
+        misplaced = [k for k in known if k.rpartition(".")[2] == key.rpartition(".")[2]]
+        nearest = get_close_matches(key, misplaced or known, n=1, cutoff=0)[0]
+        raise StratagemError(f"Unknown key '{key}'. Did you mean '{nearest}'?")

@@ -1,0 +1,131 @@
+"""A recipe: a model, data, and named stages in order."""
+
+import re
+from inspect import isabstract
+from typing import Any, Literal, Self
+
+import tomlkit
+from pydantic import Field, field_serializer, field_validator, model_validator
+
+from stratagem.core.config import Config
+from stratagem.core.errors import StratagemError, suggest
+from stratagem.core.hardware import EngineConfig
+from stratagem.core.plugins import load_plugin
+from stratagem.core.prompts import PromptFormat
+from stratagem.evaluation.config import EvalConfig
+from stratagem.methods.base import Method
+from stratagem.methods.plain import Plain
+from stratagem.methods.templates.rollout import GuidanceConfig, Guided
+from stratagem.methods.templates.search import SearchConfig
+from stratagem.runs.sources import describe_source
+from stratagem.training.config import RLConfig
+
+FORMAT = 1
+
+_METHODS = {"templates": Guided, "plain": Plain}
+
+
+class LibraryStage(SearchConfig):
+    kind: Literal["library"] = "library"
+    file: str | None = None
+    """Take this library in place of a search."""
+
+
+class RLStage(RLConfig):
+    kind: Literal["rl"] = "rl"
+    method: str = "templates"
+    """`templates`, `plain` for unguided rollouts, or `module:name` of a Method class."""
+    guidance: GuidanceConfig = GuidanceConfig()
+
+    @property
+    def needs_library(self) -> bool:
+        return self.method == "templates"
+
+    def method_class(self) -> Any:
+        if ":" not in self.method:
+            if self.method in _METHODS:
+                return _METHODS[self.method]
+            hint = suggest(self.method, [*_METHODS, "module:name"])
+            raise StratagemError(f"There is no method '{self.method}'. {hint}")
+        found = load_plugin(self.method, "method")
+        if not (isinstance(found, type) and issubclass(found, Method)) or isabstract(found):
+            raise StratagemError(
+                f"The method '{self.method}' must be a subclass of stratagem.Method with an async "
+                "`rollout(self, problem, index, seed)`."
+            )
+        return found
+
+    @model_validator(mode="after")
+    def _check_split(self) -> Self:
+        templates = self.guidance.templates
+        if not self.needs_library:
+            return self
+        if self.rollouts % templates:
+            raise ValueError(
+                f"{self.rollouts} rollouts cannot be split evenly over {templates} templates. "
+                "Make rollouts a multiple of guidance.templates."
+            )
+        if self.baseline == "template" and self.rollouts == templates:
+            raise ValueError("a template's baseline needs two rollouts or more. Raise rollouts.")
+        return self
+
+
+class EvalStage(EvalConfig):
+    kind: Literal["eval"] = "eval"
+
+    @model_validator(mode="after")
+    def _check_single(self) -> Self:
+        if len(self.settings()) > 1:
+            raise ValueError("a stage takes one strategy and one budget. Add a stage for each.")
+        return self
+
+
+Stage = LibraryStage | RLStage | EvalStage
+STAGE_KINDS: dict[str, type[Stage]] = {"library": LibraryStage, "rl": RLStage, "eval": EvalStage}
+
+
+class DataConfig(Config):
+    train: Any = None
+    """A source, or a list of them, for search and RL."""
+    eval: Any = None
+    """A source, or a list of them, for evaluation stages."""
+
+    @field_serializer("train", "eval")
+    def _describe(self, source: Any) -> str | list[str] | None:
+        return describe_source(source)
+
+
+class Recipe(Config):
+    format: int = FORMAT
+    model: str = Field(min_length=1)
+    """A hub id, a model folder or a run folder."""
+    seed: int = 0
+    """Every random choice is derived from it."""
+    data: DataConfig = DataConfig()
+    prompt: PromptFormat = PromptFormat()
+    engine: EngineConfig = EngineConfig()
+    stages: dict[str, Stage]
+
+    @field_validator("stages")
+    @classmethod
+    def _check_stages(cls, stages: dict[str, Stage]) -> dict[str, Stage]:
+        if not stages:
+            raise ValueError("there is none. Add a table such as [stages.rl].")
+        for name in stages:
+            # A stage's name is that of its folder, on file systems that ignore case too.
+            if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
+                raise ValueError(f"the name '{name}' may hold only a-z, 0-9, _ and -.")
+        if sum(isinstance(stage, LibraryStage) for stage in stages.values()) > 1:
+            raise ValueError("a run has one library. Keep one stage of that kind.")
+        return stages
+
+    def document(self) -> dict[str, Any]:
+        """Every key with its value, so that a later change of a default cannot change the run."""
+        document = self.model_dump(mode="json", exclude_none=True, exclude={"stages"})
+        stages = {
+            name: s.model_dump(mode="json", exclude_none=True) for name, s in self.stages.items()
+        }
+        return document | {"stages": {n: {"kind": s["kind"], **s} for n, s in stages.items()}}
+
+    def toml(self) -> str:
+        return tomlkit.dumps(self.document())

@@ -1,0 +1,61 @@
+"""From a recipe's name and overrides to the recipe that runs."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from stratagem.core.config import parse
+from stratagem.core.errors import StratagemError, suggest
+from stratagem.core.files import check_format, read_toml
+from stratagem.methods.templates.actions import DEFAULT_ACTIONS
+from stratagem.runs.folder import Origin, find_origin
+from stratagem.runs.overrides import apply_overrides, check_keys, dotted_keys
+from stratagem.runs.recipe import FORMAT, STAGE_KINDS, Recipe
+from stratagem.runs.shipped import find_recipe
+
+
+def resolve_recipe(name: str | Path, overrides: Mapping[str, Any]) -> tuple[Recipe, Origin]:
+    place = f"Recipe {name}"
+    written = read_toml(find_recipe(name), FORMAT)
+    written["stages"] = {
+        stage: with_default_actions(table, overrides, f"stages.{stage}.")
+        for stage, table in _stage_tables(written, place).items()
+    }
+    document = apply_overrides(written, overrides)
+    tables = _stage_tables(document, place)
+    kinds = {n: STAGE_KINDS.get(str(table.get("kind"))) for n, table in tables.items()}
+
+    known = [key for key in dotted_keys(Recipe) if key != "stages"]
+    for stage, kind in kinds.items():
+        if kind:
+            known += dotted_keys(kind, f"stages.{stage}.")
+        elif stage in written["stages"] or "kind" in tables[stage]:
+            found = str(tables[stage].get("kind", ""))
+            raise StratagemError(
+                f"{place}: stages.{stage}.kind is {repr(found) if found else 'missing'}. "
+                f"{suggest(found, STAGE_KINDS)}"
+            )
+    removed = {f"stages.{stage}" for stage in written["stages"]}
+    check_keys([key for key in overrides if key not in removed], known)
+
+    stages = {n: parse(kind, tables[n], place, f"stages.{n}") for n, kind in kinds.items() if kind}
+    recipe = parse(Recipe, document | {"stages": stages}, place)
+    check_format({"format": recipe.format}, FORMAT, place)
+    origin = find_origin(recipe.model)
+    return recipe.but(prompt=origin.prompt_with(recipe.prompt)), origin
+
+
+def _stage_tables(document: Mapping[str, Any], place: str) -> dict[str, dict[str, Any]]:
+    tables = document.get("stages", {})
+    if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
+        raise StratagemError(f"{place}: each stage is a named table, such as [stages.rl].")
+    return tables
+
+
+def with_default_actions(
+    table: Mapping[str, Any], keys: Iterable[str], prefix: str = ""
+) -> Mapping[str, Any]:
+    """An override of one default action keeps the others."""
+    if not any(key.startswith(f"{prefix}actions.") for key in keys):
+        return table
+    return {"actions": {name: a.model_dump() for name, a in DEFAULT_ACTIONS.items()}, **table}

@@ -1,0 +1,88 @@
+"""Problem sources, loaded and audited before any work starts."""
+
+import logging
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from stratagem.core.errors import StratagemError
+from stratagem.core.problem import Problem
+from stratagem.core.prompts import Prompter
+from stratagem.data import Audit, audit, expand_sources, load_problems
+from stratagem.grading import Grader
+
+logger = logging.getLogger(__name__)
+
+_IN_MEMORY = "(given in Python)"
+
+
+def describe_source(source: Any) -> str | list[str] | None:
+    if _is_list_of_names(source):
+        return [os.fspath(name) for name in source]
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    return None if source is None else _IN_MEMORY
+
+
+class Sources:
+    def __init__(self, prompter: Prompter, grader: Grader, seed: int) -> None:
+        self.prompter, self.grader, self.seed = prompter, grader, seed
+
+    def for_evaluation(self, source: Any) -> dict[str, Audit]:
+        return {name: self._audit(name, found) for name, found in self._load(source).items()}
+
+    def for_training(
+        self, source: Any, held_out: Iterable[Problem] = (), need_answers: bool = True
+    ) -> Audit:
+        """Several sources are joined, and audited as one."""
+        loaded = self._load(source)
+        problems = [
+            replace(problem, id=f"{name}/{problem.id}") if len(loaded) > 1 else problem
+            for name, found in loaded.items()
+            for problem in found
+        ]
+        return self._audit(", ".join(loaded), problems, held_out, need_answers)
+
+    def _load(self, source: Any) -> dict[str, list[Problem]]:
+        described = describe_source(source)
+        if source is None or (isinstance(source, str) and source in ("", _IN_MEMORY)):
+            raise StratagemError(f"The data source is {source or 'empty'}. Name a file instead.")
+        if described == _IN_MEMORY:
+            return {_IN_MEMORY: load_problems(source, seed=self.seed)}
+        listed = described if isinstance(described, list) else [str(described)]
+        names = [name for entry in listed for name in expand_sources(entry)]
+        return {name: load_problems(name, seed=self.seed) for name in names}
+
+    def _audit(
+        self,
+        name: str,
+        problems: list[Problem],
+        held_out: Iterable[Problem] = (),
+        need_answers: bool = True,
+    ) -> Audit:
+        if pictured := next((problem for problem in problems if problem.images), None):
+            raise StratagemError(
+                f"{pictured.place or name} has an image, and models are given text only. "
+                "Use a source without images."
+            )
+        found = audit(
+            problems,
+            gradable=self.grader.gradable,
+            too_long=self.prompter.too_long,
+            held_out=held_out,
+            need_answers=need_answers,
+        )
+        if not found.kept:
+            raise StratagemError(
+                f"{name} has no usable problem. {' '.join(found.messages())} Correct those rows, "
+                "or choose other data."
+            )
+        for message in found.messages():
+            logger.warning("%s Left out.", message)
+        return found
+
+
+def _is_list_of_names(source: Any) -> bool:
+    is_list = isinstance(source, list | tuple) and bool(source)
+    return is_list and all(isinstance(entry, str | os.PathLike) for entry in source)
