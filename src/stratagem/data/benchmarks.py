@@ -10,7 +10,8 @@ from stratagem.data.columns import folded
 @dataclass(frozen=True)
 class Benchmark:
     hub_id: str
-    split: str
+    split: str | None
+    """None where there is only one."""
     config: tuple[str, ...] = ()
     file: str | None = None
     hub_options: Mapping[str, str] = field(default_factory=dict)
@@ -52,7 +53,7 @@ BENCHMARKS = {
     "olympiadbench": Benchmark("Hothan/OlympiadBench", "train", ("OE_TO_maths_en_COMP",)),
     "gsm8k": Benchmark("openai/gsm8k", "test", ("main",)),
     "college_math": Benchmark("realtreetune/college_math", "test"),
-    "gaokao23": Benchmark("MARIO-Math-Reasoning/Gaokao2023-Math-En", "train"),
+    "gaokao23": Benchmark("MARIO-Math-Reasoning/Gaokao2023-Math-En", None),
     "dapo_math_17k": Benchmark("BytedTsinghua-SIA/DAPO-Math-17k", "train"),
     "openr1_math": Benchmark("open-r1/OpenR1-Math-220k", "train", ("default",)),
     "gpqa_diamond": Benchmark("Idavidrein/gpqa", "train", ("gpqa_diamond",)),

@@ -10,6 +10,7 @@ from stratagem.data.cells import is_empty, unpacked
 from stratagem.data.rows import Row, excerpt
 
 _NAMES_SHOWN = 25
+_ROWS_SEARCHED_FOR_NESTED_KEYS = 1000
 
 
 def folded(name: object) -> str:
@@ -43,7 +44,7 @@ class Columns:
     """The columns of some rows. In JSON, a column may be missing from any of them."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
-        self._rows = rows
+        self._sample = rows[:_ROWS_SEARCHED_FOR_NESTED_KEYS]
         self.source = rows[0].origin.name
         self.keys = list(dict.fromkeys(chain.from_iterable(row.cells for row in rows)))
         self._by_name: dict[str, list[str]] = {}
@@ -79,4 +80,4 @@ class Columns:
         if flat or not inner:
             return flat
         nested = (Column(key, tuple(inner)) for key in self._by_name.get(folded(outer), ()))
-        return [c for c in nested if any(c.read(row) is not None for row in self._rows)]
+        return [c for c in nested if any(c.read(row) is not None for row in self._sample)]

@@ -1,18 +1,14 @@
 """What a row asks: its question, system message and images."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from stratagem.data.cells import is_empty, text_of
 from stratagem.data.chat import as_exchange
-from stratagem.data.columns import Column, first_value
+from stratagem.data.columns import Column, first_value, folded
 from stratagem.data.images import diagram_beside, images_in
 from stratagem.data.rows import Row
 from stratagem.data.schema import Schema
-
-# A column called `system` may as well hold "linux" or "nervous system".
-_ADDRESSES_MODEL = re.compile(r"^You |\s.*[.!:}>]$|\n")
 
 
 class Prompt(NamedTuple):
@@ -45,8 +41,9 @@ def read_prompt(row: Row, schema: Schema) -> Prompt:
 def _system_message(row: Row, columns: Sequence[Column]) -> str:
     value = first_value(columns, row)
     text = text_of(value) if isinstance(value, str) else ""
-    is_named_so = str(columns[0]).strip().lower() != "system"
-    return text if is_named_so or _ADDRESSES_MODEL.search(text[:10] + text[10:][-200:]) else ""
+    # A column called just `system` may as well hold "linux" or "nervous system".
+    is_sentence = text.startswith("You ") or (" " in text and text[-1] in ".!:}>")
+    return text if is_sentence or folded(columns[0]) != "system" else ""
 
 
 def _agreed_value(row: Row, columns: Sequence[Column]) -> Any:

@@ -16,9 +16,9 @@ _QUESTION = """question.stem question=problem=question_text=problem_text=problem
     questions problems exercise task q text"""
 _ANSWER = """final_answer reward_model.ground_truth
     answer=ground_truth=gold=gold_answer=correct_answer=expected_answer=reference_answer=target
-    answers ans answer_text gt gt_answer expected expected_output correct result label"""
+    answers ans answer_text gt gt_answer expected expected_output answer_key result label"""
 _OPTION_LABEL = """answer_idx answer_key answer_letter answer_label correct_option correct_choice
-    answer_index correct_index gold_index cop"""
+    answer_index correct_index gold_index correct cop"""
 _SOLUTION = """solution worked_solution detailed_solution rationale explanation reasoning reason
     cot_content cot exp output response completion reference"""
 _CHOICES = "choices options answer_choices answer_options question.choices"
@@ -79,7 +79,7 @@ def find_schema(columns: Columns, options: Options) -> Schema:
     typed = bool(columns.named("answer_type"))
     return Schema(
         question=question,
-        answer=answer or labels[:1],
+        answer=answer or (labels[:1] if choices else ()),
         labels=labels,
         choices=choices,
         distractors=() if choices else distractors,

@@ -16,6 +16,7 @@ Line = tuple[int, list[Any]]
 """A row's number as the spreadsheet shows it, and its cells."""
 
 HEADER_SEARCH_ROWS = 50
+_LONGEST_NAME = 200
 _TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.IGNORECASE)
 _SENTENCE = re.compile(r"\S+ \S+ \S|\d\s*[-+*/^]\s*\d|\?")
 
@@ -35,7 +36,7 @@ def header_index(lines: Sequence[Line], options: Options) -> int | None:
     asking = [
         (index, cells)
         for index, (_, cells) in enumerate(lines)
-        if names_question([cell for cell in cells if isinstance(cell, str)], options)
+        if all(len(str(cell)) <= _LONGEST_NAME for cell in cells) and names_question(cells, options)
     ]
     complete = (index for index, cells in asking if len(cells) > 1 and names_answer(cells, options))
     widest = max((len(cells) for _, cells in lines), default=0)
@@ -72,27 +73,26 @@ def _layout(top: list[Line], origin: Origin, options: Options) -> tuple[int, lis
     below_title = next((index for index, (_, cells) in enumerate(top) if len(cells) > 1), 0)
     if options.question and all(name.isdecimal() for name in options.question):
         return below_title, [str(number + 1) for number in range(width)], False
+    # Before looking for a header: a row with the option "Exercise" and the key A resembles one.
+    if not options.question and _is_question_options_letter(top[below_title:], width):
+        return below_title, ["question", *ascii_uppercase[: width - 2], "answer"], False
     index = header_index(top, options)
-    if index is None and (names := _evident_names(top[below_title:], width, origin)):
-        return below_title, names, False
-    index = below_title if index is None else index
-    return index, _names(Row(origin, top[index][0], {}), top[index][1], options), True
-
-
-def _evident_names(lines: Sequence[Line], width: int, origin: Origin) -> list[str] | None:
-    """Names for a table without a header, if it has one of the two usual layouts."""
-    letters = list(ascii_uppercase[: width - 2])
-    keyed = [len(cells) == width and str(cells[-1]).strip() in letters for _, cells in lines]
-    if width > 3 and keyed[0] and sum(keyed) * 2 > len(keyed):
-        return ["question", *letters, "answer"]
-    if width == 2 and _SENTENCE.search(str(lines[0][1][0])[:1000]):
+    if index is None and width == 2 and _SENTENCE.search(str(top[below_title][1][0])[:1000]):
         logging.getLogger(__name__).warning(
             "%s: there is no header, so the columns are read as question and answer. "
             "Add ::question=1,answer=2 to confirm that, or a header.",
             origin.name,
         )
-        return ["question", "answer"]
-    return None
+        return below_title, ["question", "answer"], False
+    index = below_title if index is None else index
+    return index, _names(Row(origin, top[index][0], {}), top[index][1], options), True
+
+
+def _is_question_options_letter(lines: Sequence[Line], width: int) -> bool:
+    """MMLU's layout, which has no header."""
+    letters = list(ascii_uppercase[: width - 2])
+    keyed = [len(cells) == width and str(cells[-1]).strip() in letters for _, cells in lines]
+    return 3 < width <= 28 and keyed[0] and sum(keyed) * 2 > len(keyed)
 
 
 def _names(header: Row, cells: Sequence[Any], options: Options) -> list[str]:

@@ -46,9 +46,11 @@ def _has_an_object_per_line(stream: TextIO, path: Path) -> bool:
     start = list(islice((line for line in lines if not line.isspace()), 2))
     if not start or not start[0].lstrip().startswith("{"):
         return False
-    if len(start[0]) > MAX_LINE_CHARACTERS:
-        return ".jsonl" in path.name.lower()
-    return len(start) == 2 and start[0].rstrip().endswith("}") and start[1].lstrip()[0] not in ",}"
+    if ".jsonl" in path.name.lower():
+        return start[0].strip() != "{"
+    if len(start) < 2 or len(start[0]) > MAX_LINE_CHARACTERS:
+        return False
+    return start[0].rstrip().endswith("}") and start[1].lstrip()[0] not in ",}]"
 
 
 def _whole(stream: TextIO, path: Path) -> str:

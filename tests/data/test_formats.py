@@ -1,0 +1,176 @@
+import datetime
+import gzip
+import io
+import json
+
+import openpyxl
+import pyarrow
+import pytest
+from pyarrow import parquet
+
+from stratagem.data import limits, load_problems
+
+CLEAN = 'question,answer\n"A café sells 3, at €2.50 each. Total?",7.5\nWhat is 12 x 1000?,12000\n'
+EXPECTED = [("A café sells 3, at €2.50 each. Total?", "7.5"), ("What is 12 x 1000?", "12000")]
+ROWS = [{"question": question, "answer": answer} for question, answer in EXPECTED]
+SEMICOLONS = "question;answer\nA café sells 3, at €2.50 each. Total?;{}\nWhat is 12 x 1000?;{}\n"
+
+
+def pairs(source, **options):
+    return [(problem.question, problem.answer) for problem in load_problems(source, **options)]
+
+
+def workbook(sheets, formats=()):
+    book, stream = openpyxl.Workbook(), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    for cell, number_format in formats:
+        sheet[cell].number_format = number_format
+    book.save(stream)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")),
+        gzip.compress(CLEAN.encode("utf-16")),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", ",\n,,\n \n"),
+        CLEAN.replace("question,answer", " Question , ANSWER "),
+        CLEAN.replace("12000", '"12,000"'),
+        CLEAN.replace("What", "\ufeffquestion,answer\nWhat"),
+        "Questions\nExported,today\n\n" + CLEAN + "Total,12007.5\n",
+        f"```csv\n{CLEAN}```\n",
+        CLEAN.partition("\n")[2],
+        SEMICOLONS.format("7.5", "12000"),
+        SEMICOLONS.format("7,5", "12.000"),
+        "sep=;\n" + SEMICOLONS.format("7,5", "12\N{NO-BREAK SPACE}000"),
+        SEMICOLONS.format("7.5", "12000").replace(";", "\t"),
+    ],
+    ids=lambda content: "",
+)
+def test_csv_as_people_save_it_gives_the_same_problems(content, save):
+    assert pairs(save("a.csv", content)) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        ROWS,
+        {"version": 1, "authors": [{"name": "Ann"}], "data": ROWS},
+        {"1": ROWS[0], "2": ROWS[1]},
+        {key: [row[key] for row in ROWS] for key in ROWS[0]},
+        {key: {str(n): row[key] for n, row in enumerate(ROWS)} for key in ROWS[0]},
+        {"columns": ["question", "answer"], "data": EXPECTED},
+    ],
+)
+@pytest.mark.parametrize("indent", [None, 2])
+def test_json_in_any_usual_shape_gives_the_same_problems(document, indent, save):
+    assert pairs(save("a.json", json.dumps(document, indent=indent))) == EXPECTED
+
+
+def test_contents_outrank_the_suffix(save):
+    assert pairs(save("a.json", ROWS)) == pairs(save("a.txt", ROWS)) == EXPECTED
+    assert pairs(save("a.jsonl", json.dumps(ROWS, indent=1))) == EXPECTED
+    assert pairs(save("a.csv", workbook({"s": [["question", "answer"], *EXPECTED]}))) == EXPECTED
+
+
+def test_another_script_is_not_read_as_western_text(save, refusal):
+    for encoding, question in (("cp1251", "Сколько будет?"), ("gbk", "一加一等于几")):
+        path = save("a.csv", f"question,answer\n{question},2\n".encode(encoding))
+        assert "line 2" in refusal(path) and "::encoding=" in refusal(path)
+        assert pairs(path, encoding=encoding) == [(question, "2")]
+    assert "unknown" in refusal(path, encoding="hex")
+
+
+@pytest.mark.parametrize(
+    ("text", "by_comma", "by_point"),
+    [
+        ('question,answer\nRoots?,"7,5"\n', "7.5", "7,5"),
+        ("question;answer\nHow many?;1.234\n", "1234", "1.234"),
+    ],
+)
+def test_a_doubtful_decimal_mark_asks_for_the_option(text, by_comma, by_point, save, refusal):
+    path = save("a.csv", text)
+    assert "row 2" in refusal(path) and "decimal=comma" in refusal(path)
+    assert pairs(path, decimal="comma")[0][1] == by_comma
+    assert pairs(path, decimal="point")[0][1] == by_point
+
+
+def test_csv_without_a_header(save):
+    path = save("a.csv", 'Best for the heart?,Exercise,Salt,007,1.50,A\n"Two\nlines?",a,b,c,d,D\n')
+    first, second = load_problems(path)
+    assert (first.choices, first.answer) == (("Exercise", "Salt", "007", "1.50"), "A")
+    assert (second.question, second.place) == ("Two\nlines?", f"{path}, row 2")
+    assert pairs(save("b.csv", "x,5,Sum?\n"), question=3, answer=2) == [("Sum?", "5")]
+
+
+def test_workbook_cells_are_read_as_shown(save, caplog):
+    values = [0.25, 1 / 3, 0.1 + 0.2, datetime.time(3, 30), datetime.datetime(2024, 1, 2)]
+    table = [["Quiz"], [], [None, "Question", "Answer"], *([None, "?", v] for v in values)]
+    content = workbook({"Notes": [["By Ann"]], "Quiz": table}, [("C4", "0%"), ("C5", "# ?/?")])
+    answers = [answer for _, answer in pairs(save("a.xlsx", content))]
+    assert answers == ["25%", "1/3", "0.3", "3:30", "2024-01-02"]
+    assert "sheet Quiz, row 8: the answer is a date" in caplog.text
+
+
+def test_several_tables_ask_for_the_option(save, refusal):
+    sheets = {"train": [["question", "answer"], EXPECTED[0]], "test": [["q", "a"], EXPECTED[1]]}
+    document = json.dumps({"train": ROWS[:1], "test": ROWS[1:]})
+    for path in (save("a.xlsx", workbook(sheets)), save("a.json", document)):
+        assert "::table=train" in refusal(path)
+        assert pairs(path, table="test") == EXPECTED[1:]
+
+
+def test_single_precision_answers_keep_their_digits(save):
+    stream = io.BytesIO()
+    answers = pyarrow.array([0.1, 27, None], pyarrow.float32())
+    parquet.write_table(pyarrow.table({"question": ["?"] * 3, "answer": answers}), stream)
+    path = save("a.parquet.gz", gzip.compress(stream.getvalue()))
+    assert [answer for _, answer in pairs(path)] == ["0.1", "27", None]
+
+
+GOOD = '{"question": "?", "answer": 1}\n'
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("a.csv", "", "empty"),
+        ("a.csv", "question,answer\n", "empty"),
+        ("a.csv", "question,answer\nOf 1,000?,5\n", "row 2: there are 3 cells for 2 columns"),
+        ("a.csv", 'question,answer\n"Open?,5\nNext?,6\n', "row 2: a quoted cell"),
+        ("a.csv", "question,answer,answer\n?,5,6\n", "two columns are called 'answer'"),
+        ("a.csv", "Frage;Antwort\nWas ist 2 + 3?;5\n", "'Frage', 'Antwort'"),
+        ("a.csv", "question,answer\né?,1\n".encode() + b"\xff?,2\n", "line 3: this is not UTF-8"),
+        ("a.jsonl", GOOD + '{"question": "Cut', "line 2: this is not valid JSON"),
+        ("a.jsonl", '{"question": "Cut\n' + GOOD, "line 1: this is not valid JSON"),
+        ("a.jsonl", GOOD + r'{"question": "\sqrt 2"}', "Double each backslash"),
+        ("a.jsonl", GOOD + "\n[1]", "line 3: '[1]' is not an object"),
+        ("a.jsonl", GOOD + '{"answer": ' + "9" * 5000 + "}", "too many digits"),
+        ("a.json", f"[\n{GOOD},\n]", "trailing comma"),
+        ("a.jsonl.gz", gzip.compress(GOOD.encode() * 99)[:-9], "damaged or cut short"),
+        ("a.parquet", b"PAR1 and no more", "not a readable Parquet file"),
+        ("a.parquet", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("a.xlsx", b"PK\x03\x04 and no more", "not a readable xlsx"),
+        ("a.xls", b"\xd0\xcf\x11\xe0", "Save it as plain .xlsx"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
+)
+def test_a_bad_file_is_refused_with_its_place_and_cause(name, content, said, save, refusal):
+    path = save(name, content)
+    assert refusal(path).startswith(path) and said in refusal(path)
+
+
+def test_rows_past_the_limits_are_refused(save, refusal):
+    long_text = [{"question": "x" * (limits.MAX_TEXT_CHARACTERS + 1), "answer": 1}]
+    assert "over the limit of 1,000,000" in refusal(save("a.jsonl", long_text))
+    long_line = gzip.compress(b"question,answer\n" + b"x" * (limits.MAX_LINE_CHARACTERS + 1), 1)
+    assert "line 2: the line is over the limit" in refusal(save("a.csv.gz", long_line))
+    for depth in (limits.MAX_NESTING, 100_000):
+        nested = f'{GOOD}{{"question": "?", "extra": {"[" * depth}{"]" * depth}}}'
+        assert "line 2: values are nested more than 32" in refusal(save("a.jsonl", nested))
