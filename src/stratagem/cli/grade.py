@@ -1,2 +1,115 @@
-def command() -> None:
-    raise NotImplementedError
+"""`stratagem grade`: verdicts for responses that are already written."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import typer
+
+from stratagem.cli.output import print_json, print_table, say
+from stratagem.core.errors import StratagemError
+from stratagem.core.problem import Problem
+
+if TYPE_CHECKING:
+    from stratagem.data.rows import Row
+    from stratagem.grading import Verdict
+
+_LINE_FORMAT = 'Write each line as {"gold": "12", "response": "The answer is 12."}.'
+_TEXT_WIDTH = 60
+
+
+class _Case(NamedTuple):
+    id: str | int
+    problem: Problem
+    response: str
+
+
+def command(
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE", help="Lines of gold and response, and optionally id and choices."
+        ),
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print a line per input.")] = False,
+) -> None:
+    """Grade responses against their gold answers."""
+    from stratagem.data.rows import warn_about
+    from stratagem.grading import Grader
+
+    rows = _read_rows(file)
+    cases = [_read_case(row) for row in rows]
+    with Grader() as grader:
+        pending = [grader.submit(case.problem, case.response) for case in cases]
+        verdicts = [verdict.result() for verdict in pending]
+    for status, warning in {
+        "bad_gold": "the gold is empty, malformed or none of the choices, so the verdict is false.",
+        "timeout": "the answer is too costly to check, so the verdict is false.",
+    }.items():
+        warn_about([r for r, v in zip(rows, verdicts, strict=True) if v.status == status], warning)
+    if not as_json:
+        _print_summary(cases, verdicts)
+        return
+    for case, verdict in zip(cases, verdicts, strict=True):
+        print_json({"id": case.id, "extracted": verdict.extracted, "verdict": verdict.correct})
+
+
+def _read_rows(file: Path) -> list["Row"]:
+    from stratagem.data.options import Options
+    from stratagem.data.readers import read_file
+
+    if not file.is_file():
+        cause = "this is not a regular file" if file.exists() else "there is no such file"
+        raise StratagemError(f"{file}: {cause}. Give the path of a JSON Lines file.")
+    rows = read_file(file, Options(question=("response",), answer=("gold",)))
+    if not rows:
+        raise StratagemError(f"{file}: there is nothing to grade. {_LINE_FORMAT}")
+    return rows
+
+
+def _read_case(row: "Row") -> _Case:
+    from stratagem.data.cells import is_empty, text_of, unpacked
+    from stratagem.data.golds import gold_text
+
+    cells = {key.strip().lower(): value for key, value in row.cells.items()}
+    for key in ("gold", "response"):
+        if key not in cells:
+            raise row.error(f"'{key}' is missing; found: {', '.join(row.cells)}. {_LINE_FORMAT}")
+
+    def read(key: str, convert: Any, expected: str) -> Any:
+        try:
+            return convert(cells.get(key))
+        except ValueError:
+            raise row.error(f"'{key}' cannot be read. Give {expected}.") from None
+
+    def options(value: Any) -> tuple[str, ...]:
+        value = [] if is_empty(value) else unpacked(value)
+        value = [value[letter] for letter in sorted(value)] if isinstance(value, dict) else value
+        if not isinstance(value, list) or len(value) > 26:
+            raise ValueError
+        return tuple(map(text_of, value))
+
+    given_id = cells.get("id")
+    id = given_id if isinstance(given_id, int) else read("id", text_of, "a text or a number")
+    problem = Problem(
+        id=str(id),
+        question="",
+        answer=read("gold", gold_text, "a text or a number"),
+        choices=read("choices", options, 'a list of up to 26 texts, as in ["red", "green"]'),
+    )
+    response = read("response", text_of, "a text of up to a million characters")
+    return _Case(row.number if id == "" else id, problem, response)
+
+
+def _print_summary(cases: list[_Case], verdicts: list["Verdict"]) -> None:
+    def short(text: str | None) -> str:
+        line = " ".join((text or "").split())
+        return line if len(line) <= _TEXT_WIDTH else f"{line[:_TEXT_WIDTH]}..."
+
+    print_table(
+        ("id", "gold", "extracted", "verdict"),
+        (
+            (case.id, short(case.problem.answer), short(verdict.extracted), verdict.status)
+            for case, verdict in zip(cases, verdicts, strict=True)
+        ),
+    )
+    say(f"\n{sum(verdict.correct for verdict in verdicts):,} of {len(verdicts):,} correct")

@@ -10,7 +10,8 @@ from latex2sympy2_extended import NormalizationConfig, latex2sympy
 from latex2sympy2_extended.latex2sympy2 import ConversionConfig
 from math_verify import verify
 
-from stratagem.grading.notation import UPRIGHT, split_outside_brackets
+from stratagem.grading.brackets import split_outside_brackets
+from stratagem.grading.notation import UPRIGHT
 from stratagem.grading.numbers import join_thousands, read_number
 from stratagem.grading.structure import describes_region, sides
 
@@ -42,11 +43,12 @@ def same_maths(gold_text: str, answer_text: str, error: Fraction) -> bool:
 
 @lru_cache(maxsize=1024)
 def _parse(text: str) -> Any:
+    text = text.replace(UPRIGHT, " ").strip()
     if (number := read_number(text)) is not None:
         return sympy.Rational(number.numerator, number.denominator)
     if _MISREAD.search(text):
         raise ValueError(f"ambiguous: {text}")
-    text = re.sub(r"\^ ?\\circ", r"\\cdot\\frac{\\pi}{180}", text.replace(UPRIGHT, " "))
+    text = re.sub(r"([\d.]+) ?\^ ?\\circ", r"(\\frac{\1\\pi}{180})", text)
     text = re.sub(r"(?<![\d.^_])(\d+) ?(\\frac\{\d+\}\{\d+\})", r"(\1+\2)", text)
     text = _IMPLIED_PRODUCT.sub(r"\g<0>\\cdot ", text)
     parsed = latex2sympy(text, normalization_config=_READ_EVERYTHING, conversion_config=_KEEP_CASE)
@@ -61,19 +63,36 @@ def _same_expression(gold: Any, answer: Any, error: Fraction) -> bool:
         return gold.shape == answer.shape and all(
             _same_expression(*entries, error) for entries in zip(gold, answer, strict=True)
         )
-    if isinstance(gold, sympy.Expr) != isinstance(answer, sympy.Expr):
+    if isinstance(gold, sympy.Eq) and isinstance(answer, sympy.Eq):
+        return _same_equation(gold, answer)
+    if isinstance(gold, sympy.Expr) and isinstance(answer, sympy.Expr):
+        return _same_value(gold.doit(), answer.doit(), error)
+    # math-verify would take `x = 4` for 4, and any two true statements for each other.
+    if isinstance(gold, sympy.Expr | sympy.Eq) or isinstance(answer, sympy.Expr | sympy.Eq):
         return False
-    if isinstance(gold, sympy.Expr):
-        gold, answer = gold.doit(), answer.doit()
-        if (gold - answer).has(sympy.nan, sympy.zoo):
-            return gold == answer and gold in (sympy.oo, -sympy.oo)
-        if error and (gold - answer).is_number:
-            return bool(abs((gold - answer).evalf(30)) <= sympy.Rational(error))
-        if _differs_from_zero(gold - answer):
-            return False
-    elif gold.free_symbols != answer.free_symbols or not gold.free_symbols:
-        # Two equations without solutions would pass for the same one.
-        return bool(gold == answer)
+    return _verify(gold, answer) if gold.free_symbols else bool(gold == answer)
+
+
+def _same_value(gold: Any, answer: Any, error: Fraction) -> bool:
+    difference = gold - answer
+    if difference.has(sympy.nan, sympy.zoo):
+        return gold == answer and gold in (sympy.oo, -sympy.oo)
+    if error and difference.is_number:
+        return bool(abs(difference.evalf(30)) <= sympy.Rational(error))
+    return not _differs_from_zero(difference) and _verify(gold, answer)
+
+
+def _same_equation(gold: Any, answer: Any) -> bool:
+    """One is a multiple of the other. math-verify also accepts any two that have no solution."""
+    first, second = (
+        sympy.numer(sympy.together(equation.lhs.doit() - equation.rhs.doit()))
+        for equation in (gold, answer)
+    )
+    ratio = sympy.simplify(first / second)
+    return bool(first.free_symbols and ratio.is_number and ratio.is_finite and ratio != 0)
+
+
+def _verify(gold: Any, answer: Any) -> bool:
     return bool(verify(gold, answer, numeric_precision=_DIGITS, timeout_seconds=None))
 
 

@@ -12,9 +12,10 @@ from string import ascii_uppercase
 from typing import Literal, Self
 
 from stratagem.core.problem import Problem
+from stratagem.grading.brackets import closing_positions
 from stratagem.grading.comparison import Comparison
 from stratagem.grading.extraction import extract_answer
-from stratagem.grading.notation import LONGEST_ANSWER, closing_braces, normalise
+from stratagem.grading.notation import LONGEST_ANSWER, normalise
 from stratagem.grading.options import option_letter, same_option
 from stratagem.grading.pool import Outcome, Pool
 from stratagem.grading.voting import Vote, count_votes
@@ -146,7 +147,7 @@ def _is_gradable(problem: Problem) -> bool:
         return option_letter(gold, problem.choices) is not None
     if gold.isdecimal() or len(gold) > LONGEST_ANSWER:
         return len(gold) <= LONGEST_ANSWER
-    fits_in_a_box = closing_braces(f"{{{gold}}}").get(0) == len(gold) + 1
+    fits_in_a_box = closing_positions(f"{{{gold}}}").get(0) == len(gold) + 1
     text = normalise(gold)
     return fits_in_a_box and bool(re.search(r"[^\s.?{}-]", text)) and text.lower() != "nan"
 

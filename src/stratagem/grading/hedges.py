@@ -3,63 +3,73 @@
 import re
 from collections.abc import Sequence
 
-from stratagem.grading.declarations import Declaration, before
+from stratagem.grading.declarations import Declaration, text_before
 
 _NEARBY = 200
+
+_MARKUP = r"(?:[\s$*]|\\[()\[\]])*+"
 _DOUBT = r"maybe|perhaps|possibly|alternatively|(?:might|may|could)(?: \w+){0,5} be"
-_ALTERNATIVE = re.compile(rf"(?i)\b(?:or(?! rather)|{_DOUBT}|another possib\w+)\b")
-_NEW_DOUBT = re.compile(rf"(?i)^\W*or\b(?! rather)|\b(?:{_DOUBT}|another possib\w+)\b")
-_CORRECTION = re.compile(r"(?i)\b(?:wait|actually|rather|instead|sorry|mistake|wrong|correct\w*)\b")
-_CONSEQUENCE = re.compile(r"(?i)\b(?:so|thus|hence|therefore|then|giv\w+|final)\b")
-_SENTENCE_END = re.compile(r"[.!?](?=\W*\s)|\n\s*\n")
-_FILLER = r"[\s$*]*(?:\\[()\[\]][\s$*]*)?"
-_VALUE = r"-?\d+(?:[.,/]\d+)*\\?%?|\\d?frac\{\d+\}\{\d+\}|\(?[A-J]\b\)?"
-_OFFERED_AFTER = re.compile(
-    rf"{_FILLER}[.,;]?\s*\(?(?:(?i:or,?(?: (?:it )?(?:{_DOUBT}))?|(?:but |though )?(?:it )?(?:{_DOUBT}))"
-    rf"(?: it(?: is|'s))?){_FILLER}(?:[a-z] ?= ?)?({_VALUE}){_FILLER}(?:[.,;?)\n]|or\b|$)"
+_VALUE = (
+    r"-?\d++(?:[.,/]\d+)*+(?:\\?%)?(?! ?[-+*=^\\a-z]\W)|\\[^$\n]{3,40}(?=\$|\\\))"
+    r"|\(?[A-J]\b\)?(?!'| [a-z])"
+)
+
+_DENIAL = re.compile(rf"(?i)(?:\bnot|n't)(?: be| equal(?: to)?)?{_MARKUP}$")
+_RETRACTION = re.compile(
+    rf"(?i)^{_MARKUP}(?:\?|is (?:wrong|incorrect|not (?:right|correct|the answer)))"
+    r"|\b(?:that|this|which|my answer)(?: answer)?(?:'s| is| was) "
+    r"(?:wrong|incorrect|not (?:right|correct))"
+    r"|\bI(?:'ve| have)? made (?:a mistake|an error)"
 )
 _OFFERED_BEFORE = re.compile(
-    rf"\b(?:is|be|either|:){_FILLER}({_VALUE}){_FILLER},? or(?: maybe)?{_FILLER}$"
+    rf"(?:\b(?:is|be|either)|:){_MARKUP}({_VALUE}){_MARKUP}[,.]? ?(?i:or)(?: maybe| perhaps)?"
+    rf"(?: the(?: final| correct)?)?{_MARKUP}$"
 )
-_DENIAL = re.compile(rf"(?i)(?:\bnot|n't)(?: be| equal(?: to)?)?{_FILLER}$")
-_RETRACTION = re.compile(
-    r"(?i)^[\s$*]*(?:\\[)\]]\s*)?(?:\?|is (?:wrong|incorrect|not (?:right|correct|the answer)))"
-    r"|\b(?:that|this|which|my answer)(?: answer)?(?:'s| is| was) "
-    r"(?:wrong|incorrect|not (?:right|correct))|\bI(?:'ve| have)? made (?:a mistake|an error)"
+_OFFERED_AFTER = re.compile(
+    rf"{_MARKUP}[.,;]?\s*+\(?(?i:(?:or,? |but |though )?(?:it )?(?:{_DOUBT})|or),?(?: it is| it's)?"
+    rf"{_MARKUP}(?:[a-z] ?= ?)?({_VALUE})"
 )
+
+# Between two boxes.
+_CORRECTION = re.compile(r"(?i)\b(?:wait|actually|rather|instead|sorry|mistake|wrong|correction)\b")
+_ALTERNATIVE = re.compile(rf"(?i)^\W*or\b|\b(?:{_DOUBT}|otherwise|another possib\w+)\b")
+_CONSEQUENCE = re.compile(r"(?i)\b(?:so|thus|hence|therefore|then|gives?|giving|final)\b")
+_SENTENCE_END = re.compile(r"[.!?](?=[$*\\\])]*\s)|\n\s*\n")
 
 
 def with_companions(response: str, last: Declaration, earlier: Sequence[Declaration]) -> str | None:
     """The last answer, joined with those given beside it: only a gold of several parts fits."""
-    assert last.text is not None
     after = response[last.end : last.end + _NEARBY]
-    if _DENIAL.search(before(response, last.start)) or _RETRACTION.search(after):
+    if not last.text or _DENIAL.search(text_before(response, last.start)):
         return None
-    pieces, texts, start = [last.text], {last.text}, last.start
+    if _RETRACTION.search(after):
+        return None
+    backwards, seen, start = [last.text], {last.text}, last.start
     for box in reversed(earlier):
         joint = _joint(response[box.end : start]) if start - box.end <= _NEARBY else None
-        if box.text is None or joint is None:
+        if not box.text or not joint:
             break
-        if box.text not in texts:
-            pieces += [joint, box.text]
-        texts.add(box.text)
+        if box.text not in seen:
+            backwards += [joint, box.text]
+        seen.add(box.text)
         start = box.start
-    if offered := _OFFERED_BEFORE.search(before(response, start)):
-        pieces += [" or ", offered[1]]
+    if offered := _OFFERED_BEFORE.search(text_before(response, start)):
+        backwards += [" or ", offered[1]]
     if offered := _OFFERED_AFTER.match(after):
-        pieces = [offered[1], " or ", *pieces]
-    return "".join(reversed(pieces))
+        backwards = [offered[1], " or ", *backwards]
+    return "".join(reversed(backwards))
 
 
 def _joint(gap: str) -> str | None:
     """How the text between two boxes joins them; None if the second replaces the first."""
-    *finished, sentence = _SENTENCE_END.split(gap)
-    if not re.search(r"[^\W\d_]{2}", re.sub(r"\\[a-zA-Z]+|\band\b", "", gap)):
+    words = re.findall(r"[^\W\d_]{2,}", re.sub(r"\\[a-zA-Z]+", "", gap))
+    if set(words) <= {"and"}:
         return ", "
     if _CORRECTION.search(gap):
         return None
-    if (_NEW_DOUBT if finished else _ALTERNATIVE).search(sentence):
+    *finished_sentences, sentence = _SENTENCE_END.split(gap)
+    if _ALTERNATIVE.search(sentence) or ("or" in words and not finished_sentences):
         return " or "
-    if not finished and re.search(r"\band\b", gap) and not _CONSEQUENCE.search(gap):
+    if "and" in words and not finished_sentences and not _CONSEQUENCE.search(gap):
         return ", "
     return None

@@ -3,7 +3,12 @@
 import re
 from fractions import Fraction
 
-_DECIMAL = r"(?:\d+\.?\d*|\.\d+)"
+NUMBER_WORDS = (
+    *("zero", "one", "two", "three", "four", "five", "six"),
+    *("seven", "eight", "nine", "ten", "eleven", "twelve"),
+)
+
+_DECIMAL = r"(?:\d++\.?\d*+|\.\d++)"
 _SCIENTIFIC = re.compile(rf"({_DECIMAL})(?:[eE]([-+]?\d{{1,3}})|\\cdot10\^\{{([-+]?\d{{1,3}})\}})?")
 _FRACTION = re.compile(rf"\\frac\{{(-?{_DECIMAL})\}}\{{(-?{_DECIMAL})\}}|({_DECIMAL})/({_DECIMAL})")
 _MIXED = re.compile(r"(\d+)(?:\\frac\{(\d+)\}\{(\d+)\}| (\d+)/(\d+))")
@@ -46,6 +51,8 @@ def measurement_error(gold: str) -> Fraction:
 
 
 def _read_unsigned(text: str) -> Fraction | None:
+    if text.lower() in NUMBER_WORDS:
+        return Fraction(NUMBER_WORDS.index(text.lower()))
     if found := _SCIENTIFIC.fullmatch(text):
         return Fraction(found[1]) * Fraction(10) ** int(found[2] or found[3] or 0)
     if found := _FRACTION.fullmatch(text):

@@ -8,14 +8,15 @@ from string import ascii_uppercase
 from stratagem.grading.comparison import Comparison
 from stratagem.grading.notation import LONGEST_ANSWER, UPRIGHT, normalise
 
-_LETTERED = re.compile(
-    r"(?i:(?:option|choice|letter) *)?"
-    r"(?:[(\[] ?(?P<enclosed>[A-Za-z]) ?[)\]]|(?P<marked>[A-Z])(?= ?[.):,(-]| )|(?P<bare>[A-Za-z])\)?$)"
-    r"(?P<mark> ?[.):,-]?) *(?P<rest>.*)"
+_LETTER_FIRST = re.compile(
+    r"(?i:(?:option|choice|letter) ?)?"
+    r"(?P<label>[(\[] ?[A-Za-z] ?[)\]]|[A-Z]\b|[a-z](?=\)|$))(?P<mark> ?[.):,-]?) ?(?P<rest>.*)"
 )
-_ANOTHER_LETTER = re.compile(
-    r"^(?:\(?[A-Z]\)?(?:$|,| or\b| and\b)|\([A-Z]\))|(?:\b(?:[Oo]r|and|maybe|perhaps|possibly|be|also)"
-    r"|[/&]) *(?:option |choice )?(?:\([A-Z]\)|[A-Z](?![\w'-]| [a-z]))"
+_LETTER_LAST = re.compile(r"(?P<text>.+?) ?\((?i:option )?(?P<letter>[A-Z])\)")
+_SECOND_THOUGHT = re.compile(
+    r"^\(?(?:(?i:or)\b|is (?:not|wrong|incorrect)\b|[A-Z]\)?(?:$|[,.]| or\b| and\b))"
+    r"|\([A-Z]\)|[,;] ?[A-Z](?:[.)]|$)"
+    r"|(?:\b(?i:or|and|maybe|perhaps|possibly|be|also)|[/&]) ?(?:option )?[A-Z](?![\w'-]| [a-z])"
 )
 _WITHOUT_ALGEBRA = Comparison(lambda *_: False, tolerance=None)
 
@@ -24,23 +25,24 @@ def option_letter(answer: str, choices: Sequence[str]) -> str | None:
     """By its letter, its text or both. None if it names no option, or more than one."""
     if len(answer) > LONGEST_ANSWER:
         return None
-    letters = list(ascii_uppercase[: len(choices)])
-    found = _LETTERED.fullmatch(normalise(answer).replace(UPRIGHT, " "))
-    letter = (found["enclosed"] or found["marked"] or found["bare"]).upper() if found else None
-    if found and letter in letters and not found["rest"]:
+    options = tuple(zip(ascii_uppercase, choices, strict=False))
+    plain = normalise(answer).replace(UPRIGHT, " ")
+    found = _LETTER_FIRST.fullmatch(plain)
+    letter = found["label"].strip("([ ])").upper() if found else ""
+    if found and letter in dict(options) and not found["rest"]:
         return letter
-    # The text goes first, because `E. coli` is not option E.
-    if quoted := _quoted_options(answer, tuple(choices)):
+    # The text goes before the letter, because `E. coli` is not option E.
+    if quoted := _letters_with_text(answer, options):
         return quoted[0]
-    if not found or letter not in letters:
-        return None
-    rest = found["rest"]
-    if quoted := _quoted_options(re.sub(r"^\((.*)\)$", r"\1", rest), tuple(choices)):
-        return letter if letter in quoted else None
-    set_apart = found["enclosed"] or found["mark"].strip() or rest.startswith("(")
-    rest = rest.replace(normalise(choices[letters.index(letter)]), "")
-    withdrawn = re.match(r"(?:or|is (?:not|wrong|incorrect))\b", rest)
-    return letter if set_apart and not withdrawn and not _ANOTHER_LETTER.search(rest) else None
+    last = _LETTER_LAST.fullmatch(plain)
+    if last and last["letter"] in _letters_with_text(last["text"], options):
+        return last["letter"]
+    if found and letter in dict(options):
+        if quoted := _letters_with_text(re.sub(r"^\((.*)\)$", r"\1", found["rest"]), options):
+            return letter if letter in quoted else None
+        if _stands_alone(found, dict(options)[letter]):
+            return letter
+    return None
 
 
 def same_option(first: str, second: str, choices: Sequence[str]) -> bool:
@@ -49,15 +51,27 @@ def same_option(first: str, second: str, choices: Sequence[str]) -> bool:
     return first == second or texts[first] == texts[second] != ""
 
 
+def _stands_alone(found: re.Match[str], option_text: str) -> bool:
+    """Not so in `A patient`, `C - 1` or `(A) or (B)`."""
+    mark, rest = found["mark"], found["rest"]
+    set_apart = (
+        len(found["label"]) > 1
+        or mark.strip() in (".", ")", ":")
+        or (mark.strip() and re.match(r"[^\W\d]{3}", rest))
+        or (mark == " " and rest.startswith("("))
+    )
+    return bool(set_apart) and not _SECOND_THOUGHT.search(rest.replace(normalise(option_text), ""))
+
+
 @lru_cache(maxsize=4096)
-def _quoted_options(answer: str, choices: tuple[str, ...]) -> list[str]:
-    """The letters of the option with this text; none if different options fit equally well."""
-    options = [
-        (letter, normalise(text.strip('" \n')))
-        for letter, text in zip(ascii_uppercase, choices, strict=False)
+def _letters_with_text(answer: str, options: tuple[tuple[str, str], ...]) -> list[str]:
+    """None at all if different options fit equally well."""
+    texts = {
+        letter: normalise(text.strip('" \n'))
+        for letter, text in options
         if text.strip() and len(text) <= LONGEST_ANSWER
+    }
+    fitting = [letter for letter in texts if texts[letter] == normalise(answer)] or [
+        letter for letter in texts if _WITHOUT_ALGEBRA.holds(texts[letter], answer)
     ]
-    fitting = [option for option in options if option[1] == normalise(answer)] or [
-        option for option in options if _WITHOUT_ALGEBRA.holds(option[1], answer)
-    ]
-    return [letter for letter, _ in fitting] if len({text for _, text in fitting}) == 1 else []
+    return fitting if len({texts[letter] for letter in fitting}) == 1 else []

@@ -1,44 +1,70 @@
-"""Reading the answer out of the line that follows `The answer is`."""
+"""Reading the answer out of running text, such as the line after `The answer is`."""
 
 import re
+from collections.abc import Sequence
 
+from stratagem.grading.declarations import Declaration
 from stratagem.grading.notation import normalise
+from stratagem.grading.numbers import read_number
+from stratagem.grading.options import option_letter
 from stratagem.grading.structure import is_words, read_collection, sides
 from stratagem.grading.units import QUALIFIER, read_quantity
 
-_MATHS = r"\$\$.+?\$\$|\$(?=\S)[^$]*[^$\s]\$(?!\d)|\\\(.+?\\\)|\\\[.+?\\\]"
-_END = re.compile(
-    rf"(?P<skip>{_MATHS}|\b(?:Mrs?|Ms|Dr|sq|approx|[ap]\.m)\.)|(?:\.|(?<!\d)!)(?=\**(?:\s|$))|。"
-    r"|,? \(?(?:because|since|which|as|where|when|so|rounded|i\.e\.)(?!\w)|, not\b"
+# The $ of `$5 and $3` is money: maths neither ends in a space nor is followed by a digit.
+_MATHS = r"\$\$.+?\$\$|\$[^$]*[^$\s]\$(?!\d)|\$ [^$]+ \$|\\\(.+?\\\)|\\\[.+?\\\]"
+_CLAUSE_END = re.compile(
+    rf"(?P<inside>{_MATHS}|\b(?:Mrs?|Ms|Dr|sq|approx)\.)"
+    r"|(?:\.(?<!\.\.)|(?<=[^\W\d]{2})!)(?=\**(?:\s|$))|。"
+    r"|,? \(?(?:because|since|which|as|where|so|rounded|meaning|i\.e\.)(?!\w)|, not\b"
+    r"|,? and (?:it|this|that|she|he|they|we)\b"
 )
 _LEAD_IN = re.compile(
     r"(?i)^(?:(?:therefore|thus|then|simply|just|exactly|approximately|about|indeed|clearly"
     r"|actually|still|equal to),? )+"
 )
 _NUMBER = re.compile(rf"{_MATHS}|(?<![\w.])[-\u2212]?\\?[$€£]?\d(?:[\d,./:]*\d)?")
+# Before a number, these show that it is a step or part of a formula, and not the result.
+_WORKING = re.compile(r"(?i)\b(?:I|we|let|first|step)\b|\b(?:of|to|by|from) \W*$|[^\w\s,'*:]")
 
 
-def first_clause(line: str) -> tuple[str, int]:
-    """The line up to the end of its sentence or the start of an explanation, and that position."""
-    end = next((end.start() for end in _END.finditer(line) if not end["skip"]), len(line))
-    clause = _LEAD_IN.sub("", line[:end].strip(" *"))
-    return re.sub(r"^(\$+|__?|`)([^$`]*)\1$", r"\2", clause.strip(" *")).strip(), end
+def stated_value(line: Declaration, choices: Sequence[str]) -> Declaration | None:
+    """The option, quantity or maths that opens the line; None where it is prose."""
+    if choices and option_letter(line.text, choices):
+        return line
+    # The full stop in `C. 18` ends no sentence.
+    label = re.match(r"\W*[A-Z]\.\** ", line.text) if choices else None
+    clause = _first_clause(line, skip=label.end() if label else 0)
+    names_option = choices and option_letter(clause.text, choices)
+    return clause if names_option or _is_value(clause.text) else None
 
 
-def is_value(text: str) -> bool:
-    """Whether it opens with maths or a quantity, as opposed to prose."""
+def stated_in_prose(line: Declaration) -> Declaration | None:
+    """Words, or the quantity in `She has 18 apples` if nothing else bears on it."""
+    clause = _first_clause(line)
+    if not re.search(r"\d", line.text):
+        announces_more = line.text.rstrip(" *").endswith(":") or not re.search(r"\w", clause.text)
+        return None if announces_more else clause
+    numbers = list(_NUMBER.finditer(clause.text))
+    if len(numbers) == 1 and not QUALIFIER.search(clause.text):
+        lead, quantity = clause.text[: numbers[0].start()], clause.text[numbers[0].start() :]
+        quantity = quantity.replace("**", "")
+        if not _WORKING.search(lead) and _is_value(quantity):
+            return clause._replace(text=quantity)
+    return None
+
+
+def _first_clause(line: Declaration, skip: int = 0) -> Declaration:
+    """Up to the end of the sentence or the start of an explanation."""
+    ends = (end.start() for end in _CLAUSE_END.finditer(line.text, skip) if not end["inside"])
+    length = next(ends, len(line.text))
+    text = _LEAD_IN.sub("", line.text[:length].strip().strip("*")).strip("*")
+    text = re.sub(r"^(\$+|__?|`)([^$`]*)\1$", r"\2", text).strip()
+    return Declaration(line.start, line.end - len(line.text) + length, text)
+
+
+def _is_value(text: str) -> bool:
     value = read_quantity(sides(read_collection(normalise(text)).parts[0])[-1]).value
-    has_prose = is_words(re.sub(r"\\[a-zA-Z]+(?:\{[a-z]+\})?|[\\^_+=/<>]", " ", value))
-    return bool(re.search(r"[^\W_]", value)) and not has_prose
-
-
-def sole_number(sentence: str) -> str | None:
-    """The quantity in `She has 18 apples`, if no other word bears on it."""
-    numbers = list(_NUMBER.finditer(sentence))
-    if len(numbers) != 1 or QUALIFIER.search(sentence):
-        return None
-    lead, quantity = sentence[: numbers[0].start()], sentence[numbers[0].start() :]
-    if re.search(r"(?i)\b(?:I|we|let|first|step)\b|\b(?:of|to|by|from) \W*$", lead):
-        return None
-    quantity = quantity.replace("**", "")
-    return quantity if is_value(quantity) else None
+    if read_number(value) is not None:
+        return not text.endswith("?")
+    without_maths = re.sub(r"_\{[^{}]*\}|\\[a-zA-Z]+(?:\{[a-z]+\})?|[\\^_+=/<>]", " ", value)
+    return bool(re.search(r"[^\W_]", value)) and not is_words(without_maths) and text[-1] != "?"

@@ -4,84 +4,117 @@ import re
 from string import ascii_lowercase
 from typing import NamedTuple
 
-from stratagem.grading.notation import UPRIGHT
-from stratagem.grading.numbers import read_number
+from stratagem.grading.notation import DOLLAR, UPRIGHT
+from stratagem.grading.numbers import NUMBER_WORDS, read_number
+
+PERCENT = "percent"
+
+_SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 
 QUALIFIER = re.compile(
-    r"(?i)n't\b|\b(?:or|not|no|never|cannot|unable|than|least|most|maybe|perhaps|possibly|if"
-    r"|unless|wrong|incorrect|except|plus|minus|negative|over|under|above|below|divided|root"
-    r"|power|factorial|twice|double|half|halves|thirds?|fourths?|fifths?|sixths?|eighths?|tenths?"
-    r"|dozens?|(?:hundred|thousand|[mb]illion|trillion)(?:th)?s?|one|two|three|four|five|six"
-    r"|seven|eight|nine|ten)\b"
+    r"(?i)n't\b|\b(?:or|not|no|never|cannot|unable|wrong|incorrect|except|if|unless|when"
+    r"|maybe|perhaps|possibly|than|least|most|over|under|above|below"
+    r"|plus|minus|negative|divided|root|power|factorial|twice|double|half|halves"
+    r"|thirds?|fifths?|eighths?|ninths?|twelfths?|dozens?|lakhs?|crores?"
+    rf"|(?:{'|'.join([*NUMBER_WORDS, *_SCALES])})(?:th)?s?)\b"
 )
 """Words that change or withdraw the number beside them, so they may not be dropped."""
 
-_SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
-_SCALED = re.compile(rf"(?i)([-\d.]+)[ ~]*({'|'.join(_SCALES)})\b")
-_CURRENCIES = {"¤": "dollar", "€": "euro", "£": "pound", "¥": "yen", "₹": "rupee"}
-_ABBREVIATIONS = dict(
-    pair.split("=")
-    for pair in re.findall(
-        r"\S+",
-        """mm=millimeter cm=centimeter m=meter km=kilometer in=inch inches=inch ft=foot feet=foot
-        yd=yard mi=mile mg=milligram g=gram kg=kilogram lb=pound lbs=pound oz=ounce l=liter
-        ml=milliliter s=second sec=second min=minute h=hour hr=hour hrs=hour deg=degree
-        rad=radian usd=dollar sq=square squared=square cu=cubic cubed=cubic mph=mile/hour
-        am=am pm=pm hz=hertz""",
-    )
-)
-_WORD = r"[^\W\d_]+\.?(?:[^\W\d_]\.?)?(?:\^\{-?\d\})?"
-_VALUE_END = re.compile(r"[\d})\]]|\\pi(?![a-z])")
-_WORDS = re.compile(rf"[ ~]*\(?{_WORD}(?:[ ~/-]+(?:\^\{{-?\d\}}|{_WORD})){{0,7}}\)?")
-_BASE = re.compile(r"(\d[\dA-F]*) ?_ ?\{? ?(\d+) ?\}?")
+_CURRENCIES = {DOLLAR: "dollar", "€": "euro", "£": "pound", "¥": "yen", "₹": "rupee"}
+_SPELLINGS = {
+    "meter": "m metre",
+    "millimeter": "mm millimetre",
+    "centimeter": "cm centimetre",
+    "kilometer": "km kilometre",
+    "inch": "in inches",
+    "foot": "ft feet",
+    "yard": "yd",
+    "mile": "mi",
+    "gram": "g",
+    "milligram": "mg",
+    "kilogram": "kg",
+    "pound": "lb",
+    "ounce": "oz",
+    "liter": "l litre",
+    "milliliter": "ml millilitre",
+    "second": "s sec",
+    "minute": "min",
+    "hour": "h hr",
+    "mile per hour": "mph",
+    "am": "am",
+    "pm": "pm",
+    "degree": "deg",
+    "radian": "rad",
+    "dollar": "usd",
+    "square": "sq squared",
+    "cubic": "cu cubed",
+}
+_FULL_NAMES = {short: name for name, shorts in _SPELLINGS.items() for short in shorts.split()}
+_ONE_LETTER_UNITS = "mgshlLNJKWVACFTMΩ"
+
+_SCALED = re.compile(rf"(?i)(?<=\d)[ ~]?({'|'.join(_SCALES)})\b")
+_NUMERAL_WITH_BASE = re.compile(r"(\d[\dA-F]*) ?_ ?\{ ?(\d+) ?\}")
+_ORDINAL = re.compile(r"^(\d+)(?:\^\{?)?~?(?:st|nd|rd|th)\b ?\}?")
+_VALUE_END = re.compile(r"\d(?!\d)|[})\]]|\\pi(?![a-z])")
+_WORD = r"(?:[^\W\d_]\.?)++(?: ?\^\{-?\d\})?"
+_PHRASE = re.compile(rf"[ ~]?\(?{_WORD}(?:[ ~/-]+{_WORD}){{0,7}} ?\)?")
 
 
 class Quantity(NamedTuple):
     value: str
-    unit: frozenset[str]
-    """The words of the unit, each spelled one way; empty where none is given."""
+    unit: tuple[str, ...]
+    """Its words, each spelled one way; empty where no unit is given."""
 
 
 def read_quantity(text: str) -> Quantity:
-    if based := _BASE.fullmatch(text):
-        return Quantity(based[1], frozenset({f"base {based[2]}"}))
-    words = [name for symbol, name in _CURRENCIES.items() if symbol in text]
-    text = re.sub(f"[{''.join(_CURRENCIES)}] ?", "", text).strip()
-    text = _SCALED.sub(lambda found: rf"{found[1]}\cdot10^{{{_SCALES[found[2].lower()]}}}", text)
-    text = text.replace("%", "~percent ").strip()
-    text = re.sub(r"\^ ?\\circ(?=[ ~]*[CF]?$)", "~degree ", text).strip()
-    text = re.sub(r"^(\d+)(?:st|nd|rd|th)\b", r"\1", text)
+    if numeral := _NUMERAL_WITH_BASE.fullmatch(text):
+        return Quantity(numeral[1], (f"base {numeral[2]}",))
+    unit = {name for symbol, name in _CURRENCIES.items() if symbol in text}
+    text = _signs_as_words(re.sub(f"[{''.join(_CURRENCIES)}] ?", "", text))
     for end in _VALUE_END.finditer(text):
         value, rest = text[: end.end()], text[end.end() :]
-        if _is_unit(rest, after_number=read_number(value) is not None):
-            text = value
-            words += _spell_out(rest)
+        if _is_unit(rest, value):
+            text, unit = value, unit | _spell_out(rest)
             break
-    return Quantity(text.replace(UPRIGHT, " ").strip(), frozenset(words))
+    return Quantity(text.replace(UPRIGHT, " ").strip(), tuple(sorted(unit)))
 
 
-def _is_unit(text: str, *, after_number: bool) -> bool:
-    if not _WORDS.fullmatch(text) or QUALIFIER.search(text):
+def _signs_as_words(text: str) -> str:
+    text = _SCALED.sub(lambda scale: rf"\cdot10^{{{_SCALES[scale[1].lower()]}}}", text)
+    text = re.sub("[ ~]?%", f"{UPRIGHT}{PERCENT} ", _ORDINAL.sub(r"\1", text))
+    if not re.search(r"\\(?:sin|cos|tan|cot|sec|csc)", text):
+        text = re.sub(r" ?\^ ?\\circ(?=[ ~]?[CF]?$)", f"{UPRIGHT}degree ", text)
+    return text.strip()
+
+
+def _is_unit(text: str, value: str) -> bool:
+    if not _PHRASE.fullmatch(text) or QUALIFIER.search(text):
         return False
-    first, *others = re.findall(r"[^\W\d_]+", text.replace(".", ""))
-    if first in ("squared", "cubed") or (first == "times" and others and len(others[0]) == 1):
+    first = re.findall(r"[^\W\d_]+", text.replace(".", ""))[0]
+    if first in ("squared", "cubed") or re.search(r"\btimes [a-z]\b", text):
         return False
-    if text.startswith(UPRIGHT):
-        return True
-    spaced = text.startswith(" ")
-    if first.lower() in _ABBREVIATIONS:
+    is_upright, is_spaced = text.startswith(UPRIGHT), text.startswith(" ")
+    if len(first) == 1:
         # `2m` is twice m, and `2 m` is two metres.
-        return len(first) > 1 or (spaced and after_number)
+        follows_number = is_spaced and read_number(value) is not None
+        return first in (_ONE_LETTER_UNITS if is_upright else "mgsL" if follows_number else "")
+    # `2 xy` and `2 abc` are products.
     is_word = len(first) > 2 and re.search("[aeiou]", first) and first not in ascii_lowercase
-    return spaced and bool(is_word)
+    return is_upright or first.lower() in _FULL_NAMES or (is_spaced and bool(is_word))
 
 
-def _spell_out(unit: str) -> list[str]:
-    unit = unit.lower().replace(".", "").replace("^{2}", " square").replace("^{3}", " cubic")
-    words = (_ABBREVIATIONS.get(word, word) for word in re.findall(r"\w+", unit))
-    return [
-        re.sub(r"tre$", "ter", part.removesuffix("s") or part)
-        for word in words
-        for part in word.split("/")
-        if part != "per"
-    ]
+def _spell_out(unit: str) -> set[str]:
+    """Order is dropped, as in `square inches` and `in^2`, but not the side of a `per`."""
+    unit = re.sub(r"(\w+) ?\^\{-(\d)\}", r"/\1^{\2}", unit.replace(".", ""))
+    for sign, word in {"/": " per ", "^{1}": "", "^{2}": " square", "^{3}": " cubic"}.items():
+        unit = unit.replace(sign, word)
+    above, _, below = " ".join(map(_full_name, re.findall(r"\w+", unit))).partition(" per ")
+    return {*above.split(), *(f"per {word}" for word in below.split())}
+
+
+def _full_name(word: str) -> str:
+    lower = word.lower()
+    if name := _FULL_NAMES.get(lower) or (len(word) > 2 and _FULL_NAMES.get(lower.rstrip("s"))):
+        return name
+    # Case tells mW from MW.
+    return word if len(word) <= 2 else lower.removesuffix("s")
