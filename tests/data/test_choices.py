@@ -39,6 +39,11 @@ def test_options_as_lists_dicts_or_columns(cells):
     assert (problem.choices, problem.answer) == (COLOURS, "B")
 
 
+def test_rows_may_call_their_options_by_different_names():
+    source = [*rows("A"), {"question": "Which?", "options": COLOURS, "answer": "B"}]
+    assert [problem.choices for problem in load_problems(source)] == [COLOURS, COLOURS]
+
+
 def test_numbers_that_show_their_base_need_no_option():
     assert letters(rows(0, 1, 2)) == letters(rows(1.0, "2", 3)) == ["A", "B", "C"]
 

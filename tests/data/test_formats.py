@@ -109,6 +109,22 @@ def test_csv_without_a_header(save):
     assert pairs(save("b.csv", "x,5,Sum?\n"), question=3, answer=2) == [("Sum?", "5")]
 
 
+def test_a_header_is_not_taken_for_data_nor_ids_for_questions(save, refusal):
+    assert pairs(save("a.csv", "question,answer,A,B\nOne?,B,x,B\nTwo?,B,x,B\n"))[0] == ("One?", "B")
+    assert "by number" in refusal(save("b.csv", "1,Which one?,x,y,A\n2,And now?,x,y,B\n"))
+    assert "2 cells for 1" in refusal(save("c.csv", "question\nWhat is 1, doubled?\n"))
+
+
+def test_tsv_needs_no_quoting(save):
+    path = save("a.tsv", 'question\tanswer\n"Hello" has how many letters?\t5\n')
+    assert pairs(path) == [('"Hello" has how many letters?', "5")]
+
+
+def test_commas_among_formulas_stay(save):
+    path = save("a.csv", 'question,answer\nRoots?,"100,200"\nMore?,"3,5"\nHalf?,\\frac12\n')
+    assert [answer for _, answer in pairs(path)] == ["100,200", "3,5", r"\frac12"]
+
+
 def test_workbook_cells_are_read_as_shown(save, caplog):
     values = [0.25, 1 / 3, 0.1 + 0.2, datetime.time(3, 30), datetime.datetime(2024, 1, 2)]
     table = [["Quiz"], [], [None, "Question", "Answer"], *([None, "?", v] for v in values)]

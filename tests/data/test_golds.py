@@ -86,6 +86,11 @@ def test_working_in_the_answer_column_becomes_the_solution():
     assert read(answer=r"\boxed{6}").solution is None
 
 
+def test_a_list_that_may_hold_alternatives_is_reported(caplog):
+    read(answers=["Paris", "Paris, France"])
+    assert "item 1: the answer is a list" in caplog.text
+
+
 def test_an_answer_column_outranks_the_solution():
     assert read(answer="3", solution=r"\boxed{4}").answer == "3"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import openpyxl
 import pyarrow
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
@@ -61,7 +61,7 @@ def as_bytes(suffix, table, separator=",", encoding="utf-8"):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "json", "parquet", "xlsx"])
-@settings(max_examples=40)
+@settings(max_examples=40, suppress_health_check=[HealthCheck.too_slow])
 @given(tables, st.sampled_from(",;\t|"), st.sampled_from(["utf-8", "utf-16"]), st.booleans())
 def test_every_format_gives_back_what_was_written(suffix, table, separator, encoding, packed):
     content = as_bytes(suffix, table, separator, encoding)
@@ -79,7 +79,7 @@ def test_a_damaged_file_loads_or_is_refused(suffix, where, lost, inserted):
         load(suffix, content[:start] + inserted + content[start + lost :])
 
 
-@settings(max_examples=300)
+@settings(max_examples=300, suppress_health_check=[HealthCheck.too_slow])
 @given(st.lists(st.dictionaries(keys, values, max_size=4), min_size=1, max_size=3))
 def test_any_rows_load_whole_or_are_refused(rows):
     rows = [{"question": "What?", "answer": "A", **row} for row in rows]

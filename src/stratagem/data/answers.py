@@ -26,12 +26,19 @@ class AnswerReader:
         self._rows = rows
         self._schema = schema
         self._options = options
-        if rows[0].origin.separator == "":
-            warn_about(
-                [row for row in rows if isinstance(first_value(schema.answer, row), date)],
-                "the answer is a date. Spreadsheets turn 1/2 or 3-4 into dates: if that "
-                "happened, format the column as text and type it again.",
-            )
+
+    def warn_of_doubts(self) -> None:
+        values = [(row, first_value(self._schema.answer, row)) for row in self._rows]
+        warn_about(
+            [row for row, value in values if isinstance(value, date)],
+            "the answer is a date. Spreadsheets turn 1/2 or 3-4 into dates: if that "
+            "happened, format the column as text and type it again.",
+        )
+        warn_about(
+            [row for row, value in values if isinstance(value, list) and len(value) > 1],
+            "the answer is a list, and every part of it is required. If the parts are "
+            "alternatives, keep one.",
+        )
 
     def read(self, row: Row, reply: str) -> tuple[str | None, str | None]:
         """The gold and the solution. `reply` is the solution of a row that is a whole chat."""

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from stratagem.core.seeds import derive_seed
 from stratagem.data.cells import is_empty, text_of, unpacked
-from stratagem.data.columns import Column, folded
+from stratagem.data.columns import Column, first_value, folded
 from stratagem.data.rows import Row, excerpt
-from stratagem.data.schema import option_label
+from stratagem.data.schema import Schema, option_label
 
 LETTERED = re.compile(r"\(?([A-Za-z]) ?[.):]\s*(.*)", re.DOTALL)
 _LETTER_IN_TEXT = re.compile(r"(?:^|(?<=\s))\(?([A-Za-z]) ?[.):]")
@@ -22,11 +22,13 @@ class Choices(NamedTuple):
     """What the data itself calls each option, folded; empty if it only lists them."""
 
 
-def read_choices(columns: Sequence[Column], row: Row) -> Choices:
-    if len(columns) == 1:
-        pairs = _labelled(columns[0].read(row))
+def read_choices(row: Row, schema: Schema) -> Choices:
+    if schema.choices:
+        pairs = _labelled(first_value(schema.choices, row))
+    elif schema.option_columns:
+        pairs = [(option_label(column), column.read(row)) for column in schema.option_columns]
     else:
-        pairs = [(option_label(column), column.read(row)) for column in columns]
+        return Choices()
     # MedQA's export left a stray quote on a line of its own after some options.
     options = [(label, text_of(text).removesuffix('\n"')) for label, text in pairs]
     # Only trailing blanks go: dropping another would move the letters after it.

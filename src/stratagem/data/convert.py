@@ -49,6 +49,7 @@ def to_problems(
             f"{columns.source}: no column holds the answer. {columns.listed()} Name it `answer`, "
             "map it by adding ::answer=COLUMN to the source, or add ::answer=none if there is none."
         )
+    answers.warn_of_doubts()
     pictured = ((row, p.images) for row, p in zip(rows, problems, strict=True) if p.images)
     warn_about(
         [row for row, images in pictured if any(map(is_missing, images))],
@@ -62,7 +63,7 @@ def _problem(
 ) -> tuple[Problem, Choices | None]:
     """The problem, and its options if the right letter has yet to be worked out."""
     prompt = read_prompt(row, schema)
-    choices = read_choices(schema.choices, row) if schema.choices else Choices()
+    choices = read_choices(row, schema)
     texts, unlabelled = choices.texts, None
     if texts and schema.labels:
         gold, solution, unlabelled = None, answers.solution(row, prompt.reply) or None, choices

@@ -42,7 +42,7 @@ def delocalised(text: str, mark: DecimalMark) -> str:
     return _read(text, mark) or text
 
 
-def decimal_mark(answers: Sequence[tuple[Row, str]]) -> DecimalMark:
+def decimal_mark(answers: Sequence[tuple[Row, str]]) -> DecimalMark | None:
     """The mark that a spreadsheet's answers are written with, if they leave no doubt.
 
     7,5 may be a number or a list, and 1.234 may be above a thousand. The separator is evidence
@@ -65,7 +65,9 @@ def decimal_mark(answers: Sequence[tuple[Row, str]]) -> DecimalMark:
             return "point"
         if "comma" in examples and "point" not in examples:
             return "comma"
-    elif "comma" not in examples or "point" in examples or _holds_formulas(answers):
+    elif _holds_formulas(answers):
+        return None  # Among formulas, even 100,200 may be a list.
+    elif "comma" not in examples or "point" in examples:
         return "point"
     row, text = examples.get("comma") or examples["either"]
     raise row.error(

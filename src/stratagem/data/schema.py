@@ -21,7 +21,7 @@ _OPTION_LABEL = """answer_idx answer_key answer_letter answer_label correct_opti
     answer_index correct_index gold_index correct cop"""
 _SOLUTION = """solution worked_solution detailed_solution rationale explanation reasoning reason
     cot_content cot exp output response completion reference"""
-_CHOICES = "choices options answer_choices answer_options question.choices"
+_CHOICES = "choices=options=answer_choices=answer_options=question.choices"
 _IMAGES = "decoded_image images image image_path image_file img"
 _ID = """id unique_id uid uuid question_id problem_id task_id pid qid record_id
     idx realidx sample_index index extra_info.index"""
@@ -41,7 +41,8 @@ class Schema:
     labels: tuple[Column, ...]
     """Every column that may say which option is right."""
     choices: tuple[Column, ...]
-    """One column that holds all the options, or a column for each."""
+    """Holds all the options; it may go by several names."""
+    option_columns: tuple[Column, ...]
     distractors: tuple[Column, ...]
     """Wrong options, to be shuffled with the answer."""
     solution: tuple[Column, ...]
@@ -55,7 +56,7 @@ class Schema:
         used = {
             "question": [part[0] for part in self.question],
             "answer": self.answer[:1] or self.labels[:1],
-            "choices": self.choices or self.distractors,
+            "choices": self.choices or self.option_columns or self.distractors,
             "solution": self.solution,
             "images": self.images,
             "id": self.id,
@@ -70,7 +71,9 @@ def find_schema(columns: Columns, options: Options) -> Schema:
 
     question = tuple((column,) for column in mapped("question", ())) or _question_parts(columns)
     asked = {column for part in question for column in part}
-    choices = mapped("choices", columns.best(_CHOICES) or _option_columns(columns))
+    listed = columns.best(_CHOICES) if options.choices is None else ()
+    choices = mapped("choices", listed or _option_columns(columns))
+    is_one_column = bool(listed) or len(choices) == 1
     answer = columns.best(_ANSWER if choices else f"{_ANSWER} a")
     answer = mapped("answer", tuple(column for column in answer if column not in asked))
     labels = (*answer, *columns.named(*_OPTION_LABEL.split())) if options.answer is None else answer
@@ -81,7 +84,8 @@ def find_schema(columns: Columns, options: Options) -> Schema:
         question=question,
         answer=answer or (labels[:1] if choices else ()),
         labels=labels,
-        choices=choices,
+        choices=choices if is_one_column else (),
+        option_columns=() if is_one_column else choices,
         distractors=() if choices else distractors,
         solution=mapped("solution", columns.best(_SOLUTION)[:1]),
         images=mapped("images", columns.best(_IMAGES) or _matching(columns, _IMAGE_COLUMN)),
@@ -126,7 +130,8 @@ def _question_parts(columns: Columns) -> tuple[tuple[Column, ...], ...]:
     if not question:
         raise StratagemError(
             f"{columns.source}: no column holds the question. {columns.listed()} Name it "
-            "`question`, or map it by adding ::question=COLUMN,answer=COLUMN to the source."
+            "`question`, or map it by adding ::question=COLUMN,answer=COLUMN to the source "
+            "(in a spreadsheet without a header, by number from 1)."
         )
     sequel = _SEQUELS.get(folded(question[0]))
     parts = (columns.best(_CONTEXT), question, columns.named(sequel) if sequel else ())

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
@@ -26,19 +26,38 @@ _SEPARATORS = "\t;,|"  # Ties go to the first: text holds commas far more often 
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\n')
 
 
+class _BrokenQuote(Exception):
+    """Holds the number of the row."""
+
+
 def read_delimited(stream: TextIO, path: Path, options: Options) -> list[Row]:
-    lines = bounded_lines(stream, path)
-    top = list(islice(lines, 4 * HEADER_SEARCH_ROWS))
     previous_limit = csv.field_size_limit(MAX_LINE_CHARACTERS)
     try:
-        if top and (declared := _SEPARATOR_LINE.fullmatch(top[0])):
-            separator, top = declared[1], top[1:]
-        else:
-            separator = max(_SEPARATORS, key=lambda candidate: _fit(top, candidate, options))
-        records = _records(chain(top, lines), separator, path)
-        return grid_rows(filled_lines(records), Origin(str(path), "row", path, separator), options)
+        return _read(stream, path, options)
     finally:
         csv.field_size_limit(previous_limit)
+
+
+def _read(stream: TextIO, path: Path, options: Options) -> list[Row]:
+    top = list(islice(bounded_lines(stream, path), 4 * HEADER_SEARCH_ROWS))
+    declared = _SEPARATOR_LINE.fullmatch(top[0]) if top else None
+    separator = declared[1] if declared else max(_SEPARATORS, key=lambda s: _fit(top, s, options))
+    origin = Origin(str(path), "row", path, separator)
+
+    def rows(quote: str | None) -> list[Row]:
+        stream.seek(0)
+        lines = islice(bounded_lines(stream, path), 1 if declared else 0, None)
+        return grid_rows(filled_lines(_records(lines, separator, quote)), origin, options)
+
+    try:
+        return rows('"')
+    except _BrokenQuote as error:
+        if separator == "\t":  # Many programs write TSV with no quoting at all.
+            return rows(None)
+        raise StratagemError(
+            f"{path}, row {error}: a quoted cell is not closed properly. "
+            'End it with ", and write a quote inside it as "".'
+        ) from None
 
 
 def _fit(top: list[str], separator: str, options: Options) -> tuple[bool, int]:
@@ -49,19 +68,19 @@ def _fit(top: list[str], separator: str, options: Options) -> tuple[bool, int]:
         lines = list(islice(filled_lines(records), HEADER_SEARCH_ROWS))
     widths = Counter(len(cells) for _, cells in lines if len(cells) > 1)
     index = header_index(lines, options)
-    has_header = index is not None and (len(lines[index][1]) > 1 or not widths)
-    return has_header and bool(widths or separator == ","), max(widths.values(), default=0)
+    has_header = index is not None and len(lines[index][1]) > 1
+    return has_header, max(widths.values(), default=0)
 
 
-def _records(lines: Iterable[str], separator: str, path: Path) -> Iterator[list[str]]:
-    number = 0
+def _records(lines: Iterable[str], separator: str, quote: str | None) -> Iterator[list[str]]:
+    # Strict, or one stray quote would swallow the rows after it.
+    reader = csv.reader(
+        lines, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True
+    )
+    number = 1
     try:
-        # Strict, or one stray quote would swallow the rows after it.
-        for record in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
-            number += 1
+        for record in reader:
             yield record
-    except csv.Error as error:
-        raise StratagemError(
-            f"{path}, row {number + 1}: a quoted cell is not closed properly ({error}). "
-            'End it with ", and write a quote inside it as "".'
-        ) from None
+            number += 1
+    except csv.Error:
+        raise _BrokenQuote(number) from None

@@ -18,6 +18,7 @@ Line = tuple[int, list[Any]]
 HEADER_SEARCH_ROWS = 50
 _LONGEST_NAME = 200
 _TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.IGNORECASE)
+_ID = re.compile(r"[\w.-]*", re.ASCII)
 _SENTENCE = re.compile(r"\S+ \S+ \S|\d\s*[-+*/^]\s*\d|\?")
 
 
@@ -41,7 +42,9 @@ def header_index(lines: Sequence[Line], options: Options) -> int | None:
     complete = (index for index, cells in asking if len(cells) > 1 and names_answer(cells, options))
     widest = max((len(cells) for _, cells in lines), default=0)
     # Lower down, a lone "text" or "Q" is more likely a value than a column's name.
-    partial = (index for index, cells in asking if index < 5 and len(cells) == widest)
+    partial = (
+        index for index, cells in asking if index == 0 or (index < 5 and len(cells) == widest)
+    )
     return next(chain(complete, partial), None)
 
 
@@ -73,11 +76,13 @@ def _layout(top: list[Line], origin: Origin, options: Options) -> tuple[int, lis
     below_title = next((index for index, (_, cells) in enumerate(top) if len(cells) > 1), 0)
     if options.question and all(name.isdecimal() for name in options.question):
         return below_title, [str(number + 1) for number in range(width)], False
-    # Before looking for a header: a row with the option "Exercise" and the key A resembles one.
-    if not options.question and _is_question_options_letter(top[below_title:], width):
-        return below_title, ["question", *ascii_uppercase[: width - 2], "answer"], False
     index = header_index(top, options)
-    if index is None and width == 2 and _SENTENCE.search(str(top[below_title][1][0])[:1000]):
+    opens_with_sentence = _SENTENCE.search(str(top[below_title][1][0])[:1000])
+    # A row with the option "Exercise" and the key A resembles a header.
+    may_be_data = not options.question and (index != below_title or opens_with_sentence)
+    if may_be_data and _is_question_options_letter(top[below_title:], width):
+        return below_title, ["question", *ascii_uppercase[: width - 2], "answer"], False
+    if index is None and width == 2 and opens_with_sentence and not options.question:
         logging.getLogger(__name__).warning(
             "%s: there is no header, so the columns are read as question and answer. "
             "Add ::question=1,answer=2 to confirm that, or a header.",
@@ -92,7 +97,8 @@ def _is_question_options_letter(lines: Sequence[Line], width: int) -> bool:
     """MMLU's layout, which has no header."""
     letters = list(ascii_uppercase[: width - 2])
     keyed = [len(cells) == width and str(cells[-1]).strip() in letters for _, cells in lines]
-    return 3 < width <= 28 and keyed[0] and sum(keyed) * 2 > len(keyed)
+    starts_with_ids = all(_ID.fullmatch(str(cells[0])) for _, cells in lines)
+    return 3 < width <= 28 and keyed[0] and sum(keyed) * 2 > len(keyed) and not starts_with_ids
 
 
 def _names(header: Row, cells: Sequence[Any], options: Options) -> list[str]:

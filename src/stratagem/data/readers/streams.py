@@ -27,7 +27,7 @@ _MARKS = (
 # Western text has a special character here and there. Runs of them mean another script, and
 # valid UTF-8 among them means a damaged UTF-8 file.
 _NOT_WINDOWS_1252 = re.compile(
-    rb"[\x80-\xff]{3}|(?:[\x80-\xff].){4}|[\xc2\xc3][\x80-\xbf]|[\x00\x81\x8d\x8f\x90\x9d]"
+    rb"[\x80-\xff]{4}|(?:[\x80-\xff][\x40-\xff]){4}|[\xc2\xc3][\x80-\xbf]|[\x00\x81\x8d\x8f\x90\x9d]"
 )
 
 
