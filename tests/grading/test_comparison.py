@@ -144,6 +144,15 @@ EQUAL = r"""
     \text{(C)}  |  C
     C  |  \textbf{(C) } 18
     5  |  \text{five}
+    42  |  \textbf{(C)}\ 42
+    42  |  \text{The answer is } 42
+    42  |  {42}
+    3.5  |  3{,}5
+    3  |  3\,\mu\text{m}
+    3  |  3 \text{ kg} \cdot \text{m/s}^2
+    3 \text{ m/s}  |  3 \frac{\mathrm{m}}{\mathrm{s}}
+    \emptyset  |  \text{No solutions}
+    (-\infty,\infty)  |  \text{all real numbers}
 """
 
 DIFFERENT = r"""
@@ -273,6 +282,11 @@ DIFFERENT = r"""
     (0, 5)  |  (0, 5) \cup \{7\}
     C  |  \text{(C) or (D)}
     C  |  C, D
+    C  |  C - 1
+    y  |  y'
+    e  |  e^T
+    100200  |  100 \quad 200
+    5  |  \{\{5\}\}
 """
 
 

@@ -24,8 +24,8 @@ _IMPLIED_PRODUCT = re.compile(
     r"((?<![_\d.])\d+|\)|\\(?:frac|binom)\{\d+\}\{\d+\}) ?(?=[({]|\\(?:binom|frac|lfloor|lceil))"
     r"|(\)|\\(?:frac|binom)\{\d+\}\{\d+\}) ?(?=\d)"
 )
-# It would also add `2 3`, read 1:2:3 as 1/6, and overlook the base of a numeral.
-_MISREAD = re.compile(r"\d \.?\d|\.\d*\.|:.*:|(?<![\w{^])\d+ ?_")
+# It would also add `2 3`, read 1:2:3 as 1/6, and drop a numeral's base, a prime or a power T.
+_MISREAD = re.compile(r"\d \.?\d|\.\d*\.|:.*:|(?<![\w{^])\d+ ?_|'|\^\{?T|\|_")
 _SET_BUILDER = re.compile(r"\\\{ ?[a-z] ?(?:\\in ?\\mathbb\{R\} ?)?(?:\||\\mid|:)(.*)\\\}")
 _DIGITS = 100
 

@@ -130,7 +130,8 @@ class Comparison:
 
 def _is_label(side: str, value: str) -> bool:
     """A name, or what was asked for: `m + n = 25`. But `x + y = 0` is a line."""
-    return is_name(side) or (value != "0" and not re.search(r"\d|\\pi", side))
+    only_unknowns = re.search("[a-zA-Z]", side) and not re.search(r"\d|\\pi", side)
+    return is_name(side) or (bool(only_unknowns) and value != "0")
 
 
 def _wording(words: str) -> str:

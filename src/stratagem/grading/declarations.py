@@ -14,7 +14,8 @@ _BOX = re.compile(
 _TAG = re.compile(r"(?is)<answer>(?P<text>(?:(?!</?answer>).)*+)(?P<closed></answer>)?")
 _MARKER = re.compile(
     r"(?im)(?<!#)####(?!#| *\**(?:\d{1,2}[.)]|step|case|part) \S)"  # But not a Markdown heading.
-    r"|\b(?:answers?(?: to (?:the|this|your) \w{1,12})?|(?:correct|best|right) (?:option|choice))"
+    r"|\b(?:answers?(?: to (?:the|this|your) \w{1,12})?"
+    r"|(?:correct|best|right|closest) (?:option|choice))"
     r"[*_]{0,2}(?:,? (?:then|therefore),?)?"
     r"(?: ?[:=\uff1a]| (?:is|are|equals|(?:would|will|should|must) be)\b[*_]{0,2} ?:?)"
     r"|\bfinal answer[*_ ]{0,3}\r?$|^[#* ]{1,8}answer[*_ ]{0,3}\r?$"

@@ -5,14 +5,22 @@ from collections.abc import Sequence
 from itertools import islice
 from string import ascii_uppercase
 
-from stratagem.grading.declarations import Declaration, boxes, endorsed_options, marked_lines, tags
-from stratagem.grading.hedges import with_companions
+from stratagem.grading.declarations import (
+    Declaration,
+    boxes,
+    endorsed_options,
+    marked_lines,
+    tags,
+    text_before,
+)
+from stratagem.grading.hedges import CORRECTION, with_companions
 from stratagem.grading.options import option_letter
 from stratagem.grading.statements import stated_in_prose, stated_value
 
 _MOST_LINES_TRIED = 20
 # After a box, a rounded value or a line of checking is no correction.
 _AFTERTHOUGHT = re.compile(r"^(?:approximately|about|roughly)\b|=[^,;]*=")
+_SIGN_OFF = re.compile(r"\D{0,100}")
 
 
 def extract_answer(
@@ -30,27 +38,37 @@ def extract_answer(
         last = endorsed_options(response) or _lone_option(response, choices)
     if last is None:
         return None
-    if truncated and last not in enclosed and response[last.end :].strip(" ") in ("", "."):
+    rest = response[last.end :]
+    if truncated and last not in enclosed and rest.strip(" ") in ("", "."):
         return None
-    if "<think>" in response and not _is_last_word(response, last):
+    # A thought that was never finished has no answer, unless it ends on one.
+    if "<think>" in response and re.search(r"\w", re.sub(r"<[/|][^<>]{0,20}>", "", rest)):
         return None
-    answer = with_companions(response, last, [box for box in enclosed if box.end <= last.start])
-    return (answer and choices and option_letter(answer, choices)) or answer
+    earlier = [box for box in enclosed if box.end <= last.start]
+    return with_companions(response, last, earlier, choices)
 
 
 def _last_statement(
     response: str, enclosed: Sequence[Declaration], choices: Sequence[str]
 ) -> Declaration | None:
-    """The last answer in running text, unless a box or a tag opens after it."""
+    """The last answer in running text, unless a box or a tag comes after it."""
+    # A tag may hold a sentence that states the answer; a box holds the answer itself.
+    ends = (start if response[start] == "<" else end for start, end, _ in enclosed)
+    free_from = max(ends, default=0)
     for line in islice(marked_lines(response), _MOST_LINES_TRIED):
-        if enclosed and line.start < enclosed[-1].start:
+        if line.start < free_from:
             break
         if enclosed and _AFTERTHOUGHT.search(line.text):
             continue
         if stated := stated_value(line, choices):
             return stated
-        # Prose is often a remark, so it counts only as the last word and never against a box.
-        if not enclosed and _is_last_word(response, line) and (stated := stated_in_prose(line)):
+        # Prose is often a heading or a remark, so it takes more for it to count.
+        may_count = not enclosed or CORRECTION.search(text_before(response, line.start))
+        if (
+            may_count
+            and _SIGN_OFF.fullmatch(response, line.end)
+            and (stated := stated_in_prose(line))
+        ):
             return stated
     return None
 
@@ -62,8 +80,3 @@ def _lone_option(response: str, choices: Sequence[str]) -> Declaration | None:
     if letter and len(line) <= len(f"**({letter})** {choices[ascii_uppercase.index(letter)]}."):
         return Declaration(0, len(response.rstrip()), letter)
     return None
-
-
-def _is_last_word(response: str, declaration: Declaration) -> bool:
-    rest = re.sub(r"<[/|][^<>]{0,20}>", "", response[declaration.end :])
-    return not re.search(r"\w", rest)

@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 
 from stratagem.grading.declarations import Declaration, text_before
+from stratagem.grading.options import as_option
 
 _NEARBY = 200
 
 _MARKUP = r"(?:[\s$*]|\\[()\[\]])*+"
+_SECOND_TRY = r"(?:(?:wait|no|actually|sorry)\W{1,2})+it(?: is|'s| should be| must be)"
 _DOUBT = r"maybe|perhaps|possibly|alternatively|(?:might|may|could)(?: \w+){0,5} be"
 _VALUE = (
     r"-?\d++(?:[.,/]\d+)*+(?:\\?%)?(?! ?[-+*=^\\a-z]\W)|\\[^$\n]{3,40}(?=\$|\\\))"
@@ -26,37 +28,43 @@ _OFFERED_BEFORE = re.compile(
     rf"(?: the(?: final| correct)?)?{_MARKUP}$"
 )
 _OFFERED_AFTER = re.compile(
-    rf"{_MARKUP}[.,;]?\s*+\(?(?i:(?:or,? |but |though )?(?:it )?(?:{_DOUBT})|or),?(?: it is| it's)?"
-    rf"{_MARKUP}(?:[a-z] ?= ?)?({_VALUE})"
+    rf"{_MARKUP}[.,;]?\s*+\(?(?i:(?:or,? |but |though )?(?:it )?(?:{_DOUBT})|or|{_SECOND_TRY})"
+    rf",?(?: it is| it's)?{_MARKUP}(?:[a-z] ?= ?)?({_VALUE})"
+    r"|\n\(?([B-J])[.)] "  # The options are merely being listed.
 )
 
-# Between two boxes.
-_CORRECTION = re.compile(r"(?i)\b(?:wait|actually|rather|instead|sorry|mistake|wrong|correction)\b")
-_ALTERNATIVE = re.compile(rf"(?i)^\W*or\b|\b(?:{_DOUBT}|otherwise|another possib\w+)\b")
+# Between two answers.
+CORRECTION = re.compile(r"(?i)\b(?:wait|actually|rather|instead|sorry|mistake|wrong|correction)\b")
+_ALTERNATIVE = re.compile(
+    rf"(?i)^\W*or\b|\b(?:{_DOUBT}|otherwise|vs|versus|guess|option \d|another possib\w+)\b"
+)
 _CONSEQUENCE = re.compile(r"(?i)\b(?:so|thus|hence|therefore|then|gives?|giving|final)\b")
 _SENTENCE_END = re.compile(r"[.!?](?=[$*\\\])]*\s)|\n\s*\n")
 
 
-def with_companions(response: str, last: Declaration, earlier: Sequence[Declaration]) -> str | None:
+def with_companions(
+    response: str, last: Declaration, earlier: Sequence[Declaration], choices: Sequence[str]
+) -> str | None:
     """The last answer, joined with those given beside it: only a gold of several parts fits."""
     after = response[last.end : last.end + _NEARBY]
     if not last.text or _DENIAL.search(text_before(response, last.start)):
         return None
     if _RETRACTION.search(after):
         return None
-    backwards, seen, start = [last.text], {last.text}, last.start
+    backwards, start = [as_option(last.text, choices)], last.start
+    seen = set(backwards)
     for box in reversed(earlier):
         joint = _joint(response[box.end : start]) if start - box.end <= _NEARBY else None
         if not box.text or not joint:
             break
-        if box.text not in seen:
-            backwards += [joint, box.text]
-        seen.add(box.text)
+        if (text := as_option(box.text, choices)) not in seen:
+            backwards += [joint, text]
+        seen.add(text)
         start = box.start
     if offered := _OFFERED_BEFORE.search(text_before(response, start)):
         backwards += [" or ", offered[1]]
     if offered := _OFFERED_AFTER.match(after):
-        backwards = [offered[1], " or ", *backwards]
+        backwards = [offered[1] or offered[2], " or ", *backwards]
     return "".join(reversed(backwards))
 
 
@@ -65,7 +73,7 @@ def _joint(gap: str) -> str | None:
     words = re.findall(r"[^\W\d_]{2,}", re.sub(r"\\[a-zA-Z]+", "", gap))
     if set(words) <= {"and"}:
         return ", "
-    if _CORRECTION.search(gap):
+    if CORRECTION.search(gap):
         return None
     *finished_sentences, sentence = _SENTENCE_END.split(gap)
     if _ALTERNATIVE.search(sentence) or ("or" in words and not finished_sentences):

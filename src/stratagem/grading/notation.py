@@ -36,8 +36,9 @@ _DELIMITERS_AND_SPACING = {
     r"(?<=[\w)])\*\*(?=[-\d(])": "^",
     r"\*\*|\\(?:left|right|[bB]igg?[lr]?|displaystyle|rm|bf)(?![a-zA-Z])": "",
     r"(?<=\d)(?:\{,\}|,\\!\s*|\\[,; ]\s*)(?=\d{3}(?!\d))": "",  # 10,\!080
-    r"\{,\}": ",",
-    r"\\!": "",
+    r"(?<=\d)\{,\}(?=\d)": ".",
+    r"\\!|(?<!\\)\\$": "",
+    r"(?<=\d) ?\\q?quad ?(?=\d)": ", ",
     r"(?:(?<!\\)\\[,;: ]|\\q?quad|\s)+": " ",
 }
 _SYNONYMS = {
@@ -46,7 +47,8 @@ _SYNONYMS = {
     r"\\lt(?![a-z])": "<",
     r"\\gt(?![a-z])": ">",
     r"\\times|\*|(?<=\d) ?x ?(?=10\^)": r"\\cdot ",
-    r"\\varnothing|\\\{ ?\\\}": r"\\emptyset",
+    r"\\varnothing|\\\{ ?\\\}|\b[Nn]o solutions?\b": r"\\emptyset",
+    r"\b[Aa]ll real numbers\b": r"\\mathbb{R}",
     r"\^ ?\{ ?\\circ ?\}|\\degree": r"^\\circ",
     r"\\%|\bper ?cent\b": "%",
 }
@@ -66,8 +68,8 @@ _MISSING_BRACES = {
 _ENDS = {
     r" +": " ",
     r" ?~[ ~]*": UPRIGHT,
-    r"^[ ~]|[ ~]?(?<!\.)[.,;]?[ ~]?$": "",
-    r"^[\"“](.*)[\"”]$": r"\1",
+    r"^[ ~]?(?i:(?:the )?(?:final )?answer(?: is|:)[ ~]?)?|[ ~]?(?<!\.)[.,;]?[ ~]?$": "",
+    r"^[\"“](.*)[\"”]$|^\{ ?([^{},]*?) ?\}$": r"\1\2",
 }
 _RESPELLINGS = [
     (re.compile(pattern), replacement)

@@ -14,7 +14,7 @@ _LETTER_FIRST = re.compile(
 )
 _LETTER_LAST = re.compile(r"(?P<text>.+?) ?\((?i:option )?(?P<letter>[A-Z])\)")
 _SECOND_THOUGHT = re.compile(
-    r"^\(?(?:(?i:or)\b|is (?:not|wrong|incorrect)\b|[A-Z]\)?(?:$|[,.]| or\b| and\b))"
+    r"^\(?(?:(?i:or|wait|actually)\b|is (?:not|wrong|incorrect)\b|[A-Z]\)?(?:$|[,.]| or\b| and\b))"
     r"|\([A-Z]\)|[,;] ?[A-Z](?:[.)]|$)"
     r"|(?:\b(?i:or|and|maybe|perhaps|possibly|be|also)|[/&]) ?(?:option )?[A-Z](?![\w'-]| [a-z])"
 )
@@ -43,6 +43,11 @@ def option_letter(answer: str, choices: Sequence[str]) -> str | None:
         if _stands_alone(found, dict(options)[letter]):
             return letter
     return None
+
+
+def as_option(answer: str, choices: Sequence[str]) -> str:
+    """The option's letter, or the answer as it is."""
+    return (option_letter(answer, choices) if choices else None) or answer
 
 
 def same_option(first: str, second: str, choices: Sequence[str]) -> bool:

@@ -16,13 +16,18 @@ _CLAUSE_END = re.compile(
     rf"(?P<inside>{_MATHS}|\b(?:Mrs?|Ms|Dr|sq|approx)\.)"
     r"|(?:\.(?<!\.\.)|(?<=[^\W\d]{2})!)(?=\**(?:\s|$))|。"
     r"|,? \(?(?:because|since|which|as|where|so|rounded|meaning|i\.e\.)(?!\w)|, not\b"
-    r"|,? and (?:it|this|that|she|he|they|we)\b"
+    r"|,? and (?:it|this|that|she|he|they|we)\b|, the [a-z]|(?<=[Yy]es)\**,(?! or| no)"
+    r"|[\u2700-\u27bf\U0001f300-\U0001faff]"  # Ticks and emoji.
 )
 _LEAD_IN = re.compile(
     r"(?i)^(?:(?:therefore|thus|then|simply|just|exactly|approximately|about|indeed|clearly"
-    r"|actually|still|equal to),? )+"
+    r"|actually|still|probably|most likely|equal to),? )+"
 )
 _NUMBER = re.compile(rf"{_MATHS}|(?<![\w.])[-\u2212]?\\?[$€£]?\d(?:[\d,./:]*\d)?")
+_REMARK = re.compile(
+    r"(?i)^\W*$|[:?]\W*$|^(?:correct|right|reasonable|consistent|valid|verified|confirmed"
+    r"|simple|clear|obvious|given|rounded|expressed|in|as|not)\b"
+)
 # Before a number, these show that it is a step or part of a formula, and not the result.
 _WORKING = re.compile(r"(?i)\b(?:I|we|let|first|step)\b|\b(?:of|to|by|from) \W*$|[^\w\s,'*:]")
 
@@ -41,9 +46,8 @@ def stated_value(line: Declaration, choices: Sequence[str]) -> Declaration | Non
 def stated_in_prose(line: Declaration) -> Declaration | None:
     """Words, or the quantity in `She has 18 apples` if nothing else bears on it."""
     clause = _first_clause(line)
-    if not re.search(r"\d", line.text):
-        announces_more = line.text.rstrip(" *").endswith(":") or not re.search(r"\w", clause.text)
-        return None if announces_more else clause
+    if not re.search(r"\d", clause.text):
+        return None if _REMARK.search(clause.text) else clause
     numbers = list(_NUMBER.finditer(clause.text))
     if len(numbers) == 1 and not QUALIFIER.search(clause.text):
         lead, quantity = clause.text[: numbers[0].start()], clause.text[numbers[0].start() :]
@@ -64,7 +68,9 @@ def _first_clause(line: Declaration, skip: int = 0) -> Declaration:
 
 def _is_value(text: str) -> bool:
     value = read_quantity(sides(read_collection(normalise(text)).parts[0])[-1]).value
+    if text.endswith("?"):
+        return False
     if read_number(value) is not None:
-        return not text.endswith("?")
+        return True
     without_maths = re.sub(r"_\{[^{}]*\}|\\[a-zA-Z]+(?:\{[a-z]+\})?|[\\^_+=/<>]", " ", value)
-    return bool(re.search(r"[^\W_]", value)) and not is_words(without_maths) and text[-1] != "?"
+    return bool(re.search(r"[^\W_]", value)) and not is_words(without_maths)

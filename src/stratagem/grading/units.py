@@ -20,7 +20,7 @@ QUALIFIER = re.compile(
 )
 """Words that change or withdraw the number beside them, so they may not be dropped."""
 
-_CURRENCIES = {DOLLAR: "dollar", "€": "euro", "£": "pound", "¥": "yen", "₹": "rupee"}
+_CURRENCIES = {DOLLAR: "dollar", "€": "euro", "£": "pound", "¥": "yen", "₹": "rupee", "¢": "cent"}
 _SPELLINGS = {
     "meter": "m metre",
     "millimeter": "mm millimetre",
@@ -70,6 +70,7 @@ def read_quantity(text: str) -> Quantity:
     if numeral := _NUMERAL_WITH_BASE.fullmatch(text):
         return Quantity(numeral[1], (f"base {numeral[2]}",))
     unit = {name for symbol, name in _CURRENCIES.items() if symbol in text}
+    text = re.sub(r"^\([A-E]\) ?(?=[\d\\-])", "", text)  # Contest solutions box `(C) 42`.
     text = _signs_as_words(re.sub(f"[{''.join(_CURRENCIES)}] ?", "", text))
     for end in _VALUE_END.finditer(text):
         value, rest = text[: end.end()], text[end.end() :]
@@ -82,6 +83,9 @@ def read_quantity(text: str) -> Quantity:
 def _signs_as_words(text: str) -> str:
     text = _SCALED.sub(lambda scale: rf"\cdot10^{{{_SCALES[scale[1].lower()]}}}", text)
     text = re.sub("[ ~]?%", f"{UPRIGHT}{PERCENT} ", _ORDINAL.sub(r"\1", text))
+    text = re.sub(r"[ ~]?\\mu ?~", "~μ", text)
+    text = re.sub(r"(?<=[a-zA-Z]) ?\\cdot ?~", UPRIGHT, text)
+    text = re.sub(r" ?\\frac\{~([a-zA-Z]+) ?\}\{~([a-zA-Z]+ ?(?:\^\{\d\})?) ?\}$", r"~\1/\2", text)
     if not re.search(r"\\(?:sin|cos|tan|cot|sec|csc)", text):
         text = re.sub(r" ?\^ ?\\circ(?=[ ~]?[CF]?$)", f"{UPRIGHT}degree ", text)
     return text.strip()
