@@ -73,6 +73,12 @@ def test_json_in_any_usual_shape_gives_the_same_problems(document, indent, save)
     assert pairs(save("a.json", json.dumps(document, indent=indent))) == EXPECTED
 
 
+def test_a_json_file_of_one_problem_is_not_taken_for_a_wrapper(save):
+    choices = [{"label": "A", "text": "x"}, {"label": "B", "text": "y"}]
+    path = save("a.json", json.dumps({"question": "Which?", "choices": choices, "answer": "B"}))
+    assert pairs(path) == [("Which?", "B")]
+
+
 def test_contents_outrank_the_suffix(save):
     assert pairs(save("a.json", ROWS)) == pairs(save("a.txt", ROWS)) == EXPECTED
     assert pairs(save("a.jsonl", json.dumps(ROWS, indent=1))) == EXPECTED

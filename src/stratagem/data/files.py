@@ -61,7 +61,8 @@ def read_files(
         _logger.warning(
             "%s: left out, because no column holds a question: %s.", source, list_places(others)
         )
-        return {name: rows for name, rows in tables.items() if name not in set(others)}
+        for name in others:
+            del tables[name]
     return tables
 
 

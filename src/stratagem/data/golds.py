@@ -29,8 +29,6 @@ def gold_text(value: Any) -> str:
     """The text of an answer cell, out of any list or struct around it."""
     if isinstance(value, str) and _FLATTENED.match(value):
         value = unpacked(value)
-    if isinstance(value, str):
-        return text_of(value)
     if isinstance(value, list | tuple):
         parts = [_without_dollars(gold_text(part)) for part in value]
         return ", ".join(filter(None, parts))
@@ -66,21 +64,18 @@ def marked_gold(solution: str) -> str | None:
 
 def is_terse(text: str) -> bool:
     """Whether this is an answer and no more, as opposed to a sentence or a derivation."""
-    return len(text) <= 80 and "\n" not in text and "=" not in text[3:] and _words(text) <= 2
+    is_derivation = "\n" in text or "=" in text[3:]  # x = 5 is still an answer.
+    return len(text) <= 80 and not is_derivation and len(_WORD.findall(text)) <= 2
 
 
 def shows_working(text: str) -> bool:
     """Whether a text that marks an answer holds anything besides."""
-    return not text.lstrip("$").startswith(("\\boxed", "####", "<answer>"))
-
-
-def _words(text: str) -> int:
-    return len(_WORD.findall(text))
+    return not text.lstrip("$").startswith(("\\boxed", "####", "<answer>", "Answer:"))
 
 
 def _last_box(text: str) -> str | None:
     contents: list[str] = []
-    start = end = 0
+    end = 0
     while box := _BOX.search(text, end):
         # Boxes with only a comma between them are the parts of one answer.
         if _DOLLAR.sub("", text[end : box.start()]).strip() != ",":

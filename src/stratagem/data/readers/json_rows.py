@@ -19,7 +19,7 @@ from stratagem.data.options import Options
 from stratagem.data.readers.streams import bounded_lines
 from stratagem.data.readers.tables import choose_table
 from stratagem.data.rows import Origin, Row, excerpt
-from stratagem.data.schema import names_question
+from stratagem.data.schema import names_answer, names_question
 
 _DECODER = json.JSONDecoder(strict=False)  # A tab typed into a string is no reason to stop.
 _VALUE_START = re.compile(r"\S")
@@ -106,7 +106,9 @@ def _items(document: Any, path: Path, options: Options) -> list[Any]:
     lists = {key: value for key, value in document.items() if _is_list(value, dict)}
     likely = [key for key, rows in lists.items() if names_question(rows[0], options)]
     is_row_like = names_question(document, options)
-    if likely or (lists and not is_row_like):
+    # A problem's own lists, such as options with a "text" each, can resemble tables.
+    is_problem = is_row_like and names_answer(document, options)
+    if (likely and not is_problem) or (lists and not is_row_like):
         return lists[choose_table(path, list(lists), likely, options)]
     if is_row_like:
         return _from_columns(document) or [document]
