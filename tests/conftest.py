@@ -28,3 +28,19 @@ def cli():
         return subprocess.run(command, capture_output=True, encoding="utf-8", **options)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def guesser(tmp_path_factory):
+    """A tiny model's folder. It has been taught to box a random digit, so search can succeed."""
+    from tests.support import save_guesser
+
+    return save_guesser(tmp_path_factory.mktemp("guesser"))
+
+
+@pytest.fixture(scope="session")
+def recipe(guesser, tmp_path_factory):
+    """A whole small recipe for that model, with its data."""
+    from tests.support import write_recipe
+
+    return write_recipe(tmp_path_factory.mktemp("recipe"), guesser)

@@ -1,5 +1,6 @@
 """Checkpoints: master weights and optimiser state as safetensors, the rest as JSON."""
 
+import json
 import logging
 import shutil
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from stratagem.core.errors import StratagemError
-from stratagem.core.files import new_folder, read_json, write_json
+from stratagem.core.files import check_format, new_folder, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -39,8 +40,10 @@ def load_checkpoint(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]] | 
     found = _oldest_first(folder)
     for path in reversed(found):
         try:
-            return read_json(path / "state.json", FORMAT), load_file(path / "tensors.safetensors")
-        except (OSError, SafetensorError) as error:
+            state = json.loads((path / "state.json").read_bytes())
+            check_format(state, FORMAT, path)
+            return state, load_file(path / "tensors.safetensors")
+        except (OSError, ValueError, SafetensorError) as error:
             logger.warning("The checkpoint %s cannot be read (%s).", path, error)
     if found:
         raise StratagemError(

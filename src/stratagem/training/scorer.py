@@ -1,10 +1,12 @@
 """Log-probabilities of rows' targets under one model, with or without a backward pass."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from stratagem.core.attention import accept_layouts, twin, why_unsupported
@@ -69,13 +71,12 @@ class Scorer:
 
 
 def _recompute_activations(model: Any) -> None:
-    if not model.supports_gradient_checkpointing:
+    """transformers' own switch acts only in training mode, which would bring dropout with it."""
+    layers = [each for each in model.modules() if isinstance(each, GradientCheckpointingLayer)]
+    if not layers:
         raise StratagemError(
             f"The architecture '{model.config.model_type}' has no gradient checkpointing. Turn it "
             "off, and lower micro_batch_tokens to save memory."
         )
-    model.gradient_checkpointing_enable({"use_reentrant": False})
-    for module in model.modules():
-        # A layer recomputes only in training mode. Its parts, with their dropout, stay out of it.
-        if isinstance(module, GradientCheckpointingLayer):
-            module.training = True
+    for layer in layers:
+        layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)

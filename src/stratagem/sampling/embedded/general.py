@@ -22,7 +22,8 @@ class GeneralEngine:
         self._accepted = inspect.signature(model.forward).parameters
         self._cache_name = next((name for name in _CACHE_ARGUMENTS if name in self._accepted), None)
         # Padding would leak into a recurrent state, or shift positions that cannot be given.
-        self._can_pad = "position_ids" in self._accepted and not model._is_stateful
+        recurrent = any(isinstance(module, torch.nn.Conv1d) for module in model.modules())
+        self._can_pad = "position_ids" in self._accepted and not recurrent
         token_bytes = 2 * config.num_hidden_layers * config.hidden_size * model.dtype.itemsize
         self._max_tokens = cache_bytes // (2 * token_bytes)
         # A rotary embedding that follows the longest row would couple the rows.

@@ -84,7 +84,9 @@ class EmbeddedSampler:
                     else:
                         request.result.cancel()
             self._waiting.clear()
-            self.engine.reset()
+            # A loop that closes after the last answer cancels this task, and spoils nothing.
+            if self.engine.rows or not isinstance(error, asyncio.CancelledError):
+                self.engine.reset()
             if not isinstance(error, Exception):
                 raise
 

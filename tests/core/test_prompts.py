@@ -1,0 +1,96 @@
+import json
+
+import pytest
+from tests.support import (
+    CHAT_TEMPLATE,
+    sample,
+    sampler_for,
+    save_tiny_model,
+    tiny_prompter,
+    tiny_tokenizer,
+    together,
+)
+
+from stratagem.core.errors import StratagemError
+from stratagem.core.hardware import EngineConfig
+from stratagem.core.models import load_model, load_prompter
+from stratagem.core.problem import Problem
+from stratagem.core.prompts import Prompter, PromptFormat
+
+PROBLEM = Problem(id="1", question="Ada has 3 apples.")
+CPU = EngineConfig(device="cpu", dtype="float32")
+
+
+@pytest.mark.parametrize(
+    ("template", "adds_bos", "count"),
+    [
+        ("{{ bos_token }}" + CHAT_TEMPLATE, True, 1),
+        ("{{ bos_token }}" + CHAT_TEMPLATE, False, 1),
+        (CHAT_TEMPLATE, True, 1),
+        (CHAT_TEMPLATE, False, 0),
+        (None, True, 1),
+        (None, False, 0),
+    ],
+)
+def test_a_prompt_has_one_bos_if_the_model_uses_one(template, adds_bos, count):
+    prompter = Prompter(tiny_tokenizer(template, adds_bos), PromptFormat(), 512)
+    ids = prompter.prompt(PROBLEM).ids
+    assert ids.count(0) == ids[:1].count(0) == count
+    assert 0 not in prompter.inject("Next", "action").ids
+
+
+def test_a_base_model_gets_a_plain_prompt():
+    prompter = Prompter(tiny_tokenizer(None), PromptFormat(instruction=""), 512)
+    assert prompter.prompt(PROBLEM).text == "Problem: Ada has 3 apples.\n\nSolution:\n"
+
+
+def test_a_template_without_a_system_role_still_gets_the_system_text():
+    refusing = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}"
+    prompter = Prompter(tiny_tokenizer(refusing + CHAT_TEMPLATE), PromptFormat(system="Hi."), 512)
+    assert "<turn>user\nHi.\n\nAda" in prompter.prompt(PROBLEM).text
+
+
+def test_a_prompts_own_instruction_is_neither_doubled_nor_contradicted():
+    problem = Problem(id="1", question="2 + 2? End with 'Answer: N'.", answer_style="answer_line")
+    prompter = tiny_prompter()
+    assert "boxed" in prompter.prompt(PROBLEM).text
+    assert "boxed" not in prompter.prompt(problem).text + prompter.cue(problem)[0]
+
+
+def test_options_are_listed_with_their_letters():
+    problem = Problem(id="1", question="Which?", choices=("red", "blue"))
+    assert "Which?\n\n(A) red\n(B) blue" in tiny_prompter().prompt(problem).text
+
+
+def edit_generation_config(folder, **changes):
+    path = folder / "generation_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_the_stop_set_joins_tokenizer_generation_config_and_turn_terminator(tmp_path):
+    save_tiny_model(tmp_path)
+    edit_generation_config(tmp_path, eos_token_id=[77, 78])
+    assert load_prompter(str(tmp_path), PromptFormat(), CPU).eos_ids == {1, 3, 77, 78}
+
+
+def test_sampling_defaults_in_the_checkpoint_change_no_rollout(tmp_path):
+    def rollout():
+        prompter = load_prompter(str(tmp_path), PromptFormat(), CPU)
+        sampler = sampler_for(load_model(str(tmp_path), CPU), prompter)
+        return together(sample(sampler, [prompter.prompt(PROBLEM)], 20))
+
+    save_tiny_model(tmp_path)
+    before = rollout()
+    edit_generation_config(
+        tmp_path, do_sample=True, top_k=1, repetition_penalty=9.0, temperature=0.1
+    )
+    assert rollout() == before
+
+
+def test_unusable_models_and_devices_are_explained(tmp_path):
+    with pytest.raises(StratagemError, match="no model folder"):
+        load_prompter(str(tmp_path / "absent"), PromptFormat(), CPU)
+    with pytest.raises(StratagemError, match="Cannot load the model"):
+        load_prompter(str(tmp_path), PromptFormat(), CPU)
+    with pytest.raises(StratagemError, match=r"Choose from: .*cpu"):
+        EngineConfig(device="tpu").torch_device()

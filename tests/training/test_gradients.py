@@ -1,0 +1,156 @@
+"""Packing, chunking, skipping and splitting leave the gradient of the formulas as it is."""
+
+import math
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from tests.support import FAST, GENERAL, tiny_model
+from tests.training.batches import (
+    ADVANTAGES,
+    formula,
+    gradient,
+    gradient_of,
+    master_gradient,
+    nudged,
+    relative_error,
+    rollouts,
+    rows_of,
+    sampled_logprobs,
+    updater_for,
+)
+
+from stratagem.training import tree_attention
+from stratagem.training.loss import kl_penalty, policy_loss
+from stratagem.training.rows import to_row
+
+CLOSE = 2e-5
+
+
+def expected_gradient(architecture):
+    model = tiny_model(architecture)
+    return gradient_of(formula(model, rollouts(architecture), "constant"), model)
+
+
+@pytest.mark.parametrize("architecture", FAST | GENERAL)
+def test_each_architecture_gets_the_plain_gradient(architecture):
+    found = gradient(rows_of(rollouts(architecture)), architecture)
+    assert relative_error(found, expected_gradient(architecture)) < CLOSE
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "gemma3_text"])
+def test_long_paths_take_the_fused_kernel_with_the_same_gradient(architecture, monkeypatch):
+    monkeypatch.setattr(tree_attention, "_SMALL", 100)
+    found = gradient(rows_of(rollouts(architecture)), architecture)
+    assert relative_error(found, expected_gradient(architecture)) < CLOSE
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+def test_gradient_checkpointing_recomputes_and_changes_nothing(architecture):
+    updater, calls = updater_for(tiny_model(architecture), gradient_checkpointing=True), []
+    mlp = next(m for name, m in updater.scorer.model.named_modules() if name.endswith("0.mlp"))
+    mlp.register_forward_pre_hook(lambda *_: calls.append(1))
+    updater.backward(updater.prepare(rows_of(rollouts(architecture))))
+    assert len(calls) == 2
+    assert relative_error(master_gradient(updater), expected_gradient(architecture)) < CLOSE
+
+
+@pytest.mark.parametrize("normalizer", ["constant", "sequence", "token"])
+@pytest.mark.parametrize("micro_batch_tokens", [1, 70, 1000])
+def test_clipped_loss_with_kl_follows_the_formulas_under_any_split(normalizer, micro_batch_tokens):
+    old, reference, model, plain = tiny_model(), nudged(size=0.03), nudged(), nudged()
+    settings = {"clip_low": 0.1, "clip_high": 0.28, "kl": 0.3, "normalize": normalizer}
+    updater = updater_for(nudged(size=0.03), micro_batch_tokens=micro_batch_tokens, **settings)
+    updater.optimizer.restore({f"weight/{n}": p for n, p in model.named_parameters()})
+    rows = updater.prepare(rows_of(rollouts()))
+    for row, trajectory in zip(rows, rollouts(), strict=True):
+        row.old_logprobs = sampled_logprobs(old, trajectory).tolist()
+    sums = updater.backward(rows)
+
+    expected = formula(plain, rollouts(), normalizer, old, reference, kl=0.3, low=0.1, high=0.28)
+    assert 0 < sums["clipped"] < sums["tokens"]
+    assert sums["loss"] == pytest.approx(expected.item(), rel=1e-4)
+    assert relative_error(master_gradient(updater), gradient_of(expected, plain)) < CLOSE
+
+
+def test_two_real_ranks_sum_to_the_gradient_of_one(tmp_path):
+    script = [sys.executable, "-m", "tests.training.rank", str(tmp_path)]
+    ranks = [subprocess.Popen([*script, str(rank)]) for rank in range(2)]
+    assert [rank.wait(200) for rank in ranks] == [0, 0]
+    found = load_file(tmp_path / "gradient.safetensors")["gradient"]
+    assert relative_error(found, gradient(rows_of(rollouts()), normalize="token")) < CLOSE
+
+
+def test_shared_tokens_go_forward_once():
+    updater, rows = updater_for(tiny_model()), rows_of(rollouts())
+    updater.backward(updater.prepare(rows))
+    prefixes = {tuple(row.ids[: end + 1]) for row in rows for end in range(len(row.ids))}
+    assert updater.scorer.computed_tokens == len(prefixes) < sum(len(row.ids) for row in rows)
+
+
+def test_identical_rows_and_rows_that_end_inside_others_are_packed_rightly():
+    first = rollouts()[1]
+    trajectories = [first, first, replace(first, spans=first.spans[:3]), *rollouts()[3:]]
+    model = tiny_model()
+    expected = gradient_of(formula(model, trajectories, "constant"), model)
+    assert relative_error(gradient(rows_of(trajectories)), expected) < CLOSE
+
+
+@pytest.mark.parametrize("normalizer", ["constant", "sequence", "token"])
+def test_groups_without_signal_are_skipped_and_stay_in_the_normaliser(normalizer):
+    updater = updater_for(tiny_model(), normalize=normalizer)
+    prepared = updater.prepare(rows_of(rollouts(), [*ADVANTAGES[:4], 0, 0, 0, 0]))
+    updater.backward(prepared)
+    unskipped = gradient(rows_of(rollouts(), ADVANTAGES[:4] + [1e-30] * 4), normalize=normalizer)
+    assert len(prepared) == 4
+    assert relative_error(master_gradient(updater), unskipped) < CLOSE
+
+
+@pytest.mark.parametrize("normalizer", ["constant", "sequence", "token"])
+def test_fully_masked_rows_change_nothing(normalizer):
+    spans = tuple(replace(span, weight=0.0) for span in rollouts()[0].spans)
+    masked = [to_row(replace(rollouts()[0], spans=spans), 5.0)] * 3
+    found = gradient(masked + rows_of(rollouts()), normalize=normalizer)
+    assert torch.equal(found, gradient(rows_of(rollouts()), normalize=normalizer))
+    metrics = updater_for(tiny_model(), normalize=normalizer).update([masked], 1e-3)
+    assert (metrics["loss"], metrics["grad_norm"]) == (0, 0)
+
+
+def test_a_spans_weight_scales_its_own_tokens_only():
+    def with_weights(first, second):
+        prompt, action, one, again, two = rollouts()[1].spans
+        spans = (prompt, action, replace(one, weight=first), again, replace(two, weight=second))
+        return gradient([to_row(replace(rollouts()[1], spans=spans), 1.0)])
+
+    assert relative_error(with_weights(2, 1), 2 * with_weights(1, 0) + with_weights(0, 1)) < CLOSE
+
+
+def test_logits_exist_only_for_scored_positions_and_in_chunks():
+    updater, rows, sizes = updater_for(tiny_model()), rows_of(rollouts()), []
+    updater.scorer.head.chunk = 16
+    updater.scorer.head.linear.register_forward_hook(lambda _, __, out: sizes.append(len(out)))
+    updater.backward(updater.prepare(rows))
+    assert max(sizes) <= 16
+    assert sum(sizes) < sum(len(row.targets) for row in rows)
+    assert relative_error(master_gradient(updater), expected_gradient("llama")) < CLOSE
+
+
+@pytest.mark.parametrize("advantage", [1.0, -1.0, 0.0])
+def test_huge_log_ratios_give_finite_gradients(advantage):
+    logprobs, other = torch.tensor([0.0, -200.0], requires_grad=True), torch.tensor([-200.0, 0.0])
+    losses, _ = policy_loss(logprobs, other, torch.tensor(advantage), 0.2, 0.2)
+    loss = (losses + kl_penalty(logprobs, other)).sum()
+    assert math.isfinite(loss.item())
+    assert torch.autograd.grad(loss, logprobs)[0].isfinite().all()
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2"])
+def test_bfloat16_compute_gives_nearly_the_gradient_and_keeps_it_in_fp32(architecture):
+    updater = updater_for(tiny_model(architecture), torch.bfloat16, micro_batch_tokens=60)
+    updater.backward(updater.prepare(rows_of(rollouts(architecture))))
+    assert updater.scorer.model.dtype == torch.bfloat16
+    assert {master.grad.dtype for master in updater.optimizer.masters.values()} == {torch.float32}
+    assert relative_error(master_gradient(updater), expected_gradient(architecture)) < 0.1

@@ -1,0 +1,181 @@
+import asyncio
+import logging
+import math
+from collections import Counter
+from functools import partial
+
+import pytest
+import torch
+from tests.support import Scripted, tiny_model, tiny_prompter
+from tests.training.batches import flat
+
+from stratagem.core.errors import StratagemError
+from stratagem.core.files import Journal
+from stratagem.core.hardware import EngineConfig
+from stratagem.data.arithmetic import generate
+from stratagem.grading import Grader
+from stratagem.methods.plain import Plain
+from stratagem.methods.templates.actions import Action
+from stratagem.methods.templates.library import Library
+from stratagem.methods.templates.rollout import GuidanceConfig, Guided
+from stratagem.methods.writer import Writer
+from stratagem.training.config import RLConfig
+from stratagem.training.loop import Trainer, batch_for
+from stratagem.training.rollouts import Rewards, sample_groups
+
+PROBLEMS = generate(count=5, difficulty=1)
+LIBRARY = Library(
+    pcc="model",
+    actions={name: Action(prompt=name, max_tokens=3) for name in ("Add", "Divide")},
+    templates=[{"actions": ["Add", "Divide"], "pcc": 2}, {"actions": ["Divide"], "pcc": 3}],
+)
+GUIDED = partial(Guided, library=LIBRARY, config=GuidanceConfig())
+
+
+def spaces(problem, response):
+    return response.count(" ") / 6
+
+
+def train(folder, method=GUIDED, dtype="float32", **changes):
+    settings = {"steps": 5, "batch": 2, "rollouts": 4, "lr": 0.01, "rewards": [spaces]}
+    config = RLConfig(**settings | {"checkpoint_every": 1} | changes)
+    model, prompter = tiny_model(), tiny_prompter(max_tokens=6, instruction="", answer_cue="")
+    engine = EngineConfig(device="cpu", dtype=dtype)
+    Trainer(model, prompter, Grader(), method, config, engine, seed=0).train(PROBLEMS, folder)
+    return flat(model.parameters())
+
+
+def logged(folder, name="metrics"):
+    unrepeatable = ("seconds",)
+    records = Journal(folder / f"{name}.jsonl")
+    return [{key: v for key, v in each.items() if key not in unrepeatable} for each in records]
+
+
+def failing_at(step):
+    calls = Counter()
+
+    def spaces(problem, response):
+        calls["all"] += 1
+        if calls["all"] > 8 * (step - 1):
+            raise KeyboardInterrupt
+        return response.count(" ") / 6
+
+    return spaces
+
+
+@pytest.mark.parametrize("algorithm", ["dr_grpo", "grpo", "rloo"])
+def test_the_policy_learns_what_is_rewarded(tmp_path, algorithm):
+    train(tmp_path, Plain, steps=12, rollouts=16, algorithm=algorithm, lr=0.02, checkpoint_every=99)
+    rewards = [step["reward"] for step in logged(tmp_path)]
+    assert rewards[-1] > rewards[0] + 0.3
+
+
+def test_a_step_logs_what_a_user_needs_to_judge_it(tmp_path):
+    train(tmp_path, steps=2)
+    step = list(Journal(tmp_path / "metrics.jsonl"))[1]
+    spans = [s for each in logged(tmp_path, "trajectories")[8:] for s in each["spans"]]
+    assert step["length"] * 8 == sum(len(span["ids"]) for span in spans if "logprobs" in span)
+    assert {name: each["rollouts"] for name, each in step["templates"].items()} == {
+        "Add>Divide": 4,
+        "Divide": 4,
+    }
+    assert step["logprob_gap"] < 1e-4
+    assert min(step["entropy"], step["grad_norm"], step["truncated"], *step["tokens"].values()) > 0
+    assert list(step["seconds"]) == ["sample", "grade", "update", "sync"]
+
+
+@pytest.mark.parametrize(("dtype", "kl"), [("float32", 0.1), ("bfloat16", 0)])
+def test_a_resumed_run_equals_one_never_interrupted(tmp_path, dtype, kl):
+    settings = {"dtype": dtype, "kl": kl, "steps": 6, "checkpoint_every": 3}
+    whole = train(tmp_path / "whole", **settings)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "cut", **settings, rewards=[failing_at(5)])
+    assert len(logged(tmp_path / "cut")) == 4
+    assert torch.equal(train(tmp_path / "cut", **settings), whole)
+    assert (
+        logged(tmp_path / "cut", "trajectories")[-1]["spans"]
+        == (logged(tmp_path / "whole", "trajectories")[-1]["spans"])
+    )
+    assert [s["loss"] for s in logged(tmp_path / "cut")] == [
+        s["loss"] for s in logged(tmp_path / "whole")
+    ]
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, caplog):
+    whole = train(tmp_path)
+    older, newest = sorted((tmp_path / "checkpoints").iterdir())
+    (newest / "tensors.safetensors").write_bytes(b"cut")
+    with caplog.at_level(logging.WARNING):
+        assert torch.equal(train(tmp_path), whole)
+    assert "cannot be read" in caplog.text
+    for checkpoint in (older, newest):
+        (checkpoint / "state.json").write_text("{")
+    with pytest.raises(StratagemError, match="No checkpoint"):
+        train(tmp_path)
+
+
+def test_steps_without_signal_are_counted_and_warned_of(tmp_path, caplog):
+    with caplog.at_level(logging.WARNING):
+        weights = train(tmp_path, rewards=[lambda problem, response: 0.35], steps=3)
+    assert torch.equal(weights, flat(tiny_model().parameters()))
+    assert [(s["no_signal"], s["tokens"]["trainer_computed"]) for s in logged(tmp_path)] == [
+        (1, 0)
+    ] * 3
+    assert "learned nothing" in caplog.text
+
+
+def test_each_epoch_holds_every_problem_once_in_a_new_order():
+    order = [p.id for step in range(1, 6) for p in batch_for(PROBLEMS, 2, step, seed=0)]
+    assert sorted(order[:5]) == sorted(order[5:]) == [problem.id for problem in PROBLEMS]
+    assert order[:5] != order[5:]
+
+
+def scored(values, **config):
+    """The rollouts and rows of one guided group of four whose rewards are `values`."""
+    sampler, remaining = Scripted(lambda _, params: " has" * (params.seed % 6)), iter(values)
+    method = GUIDED(Writer(sampler, sampler.prompter, 1.0))
+    [group] = asyncio.run(sample_groups(method, Grader(), PROBLEMS[:1], 4, seed=0))
+    config = RLConfig(**{"rewards": [lambda problem, response: next(remaining)]} | config)
+    return group, Rewards(config, sampler.prompter).score([group])[0]
+
+
+def test_templates_compete_unless_each_has_its_own_baseline():
+    together, apart = (scored([1, 0, 1, 0], baseline=b)[0] for b in ("problem", "template"))
+    assert [each.advantage for each in together] == [0.5, -0.5, 0.5, -0.5]
+    assert [each.advantage for each in apart] == [0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf, None])
+def test_a_rollout_without_a_finite_reward_is_left_out_and_reported(bad, caplog):
+    with caplog.at_level(logging.WARNING):
+        _, rows = scored([1, bad, 0, 0.5])
+    assert [row.advantage for row in rows] == [0.5, -0.5, 0]
+    assert "1 of 4 rollouts" in caplog.text
+
+
+def test_rewards_add_up_by_weight_and_are_logged_apart():
+    group, _ = scored([], rewards=["answer", spaces, spaces], reward_weights=[1, 2, 0.5])
+    assert list(group[0].rewards) == ["answer", "spaces", "spaces_3"]
+    assert [each.reward for each in group] == pytest.approx(
+        [2.5 * each.rewards["spaces"] for each in group]
+    )
+
+
+def test_truncated_rollouts_can_be_masked_and_still_count_in_the_baseline():
+    group, rows = scored([1, 0, 0, 0], mask_truncated=True)
+    kept = [each.advantage for each in group if not each.trajectory.truncated]
+    assert 0 < len(kept) < 4
+    assert [row.advantage for row in rows] == kept
+    assert [each.advantage for each in group] == [0.75, -0.25, -0.25, -0.25]
+
+
+def test_seeds_differ_by_problem_rollout_and_training_step(tmp_path):
+    seeds = []
+
+    class Noting(Plain):
+        async def rollout(self, problem, index, seed):
+            seeds.append(seed)
+            return await super().rollout(problem, index, seed)
+
+    train(tmp_path, Noting, steps=3)
+    assert len(set(seeds)) == len(seeds) == 3 * 2 * 4
