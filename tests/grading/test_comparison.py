@@ -210,6 +210,11 @@ DIFFERENT = r"""
     5  |  \text{at least } 5
     5  |  x \ne 5
     5  |  x > 5
+    5  |  x != 5
+    5  |  x \not= 5
+    5  |  \text{not } x = 5
+    (1, 2)  |  x \notin (1, 2)
+    (1, 2)  |  x \not\in (1, 2)
     5  |  \pm 5
     5  |  5 \pm 1
     5  |  5, 6

@@ -73,6 +73,8 @@ CHOICES = ("Aspirin", "E. coli", "Vitamin A", "18", "Both A and B")
         (f"Put it in{CUE}12}}$", "12"),
         ("So <answer>1\n\n<answer>12</answer>", "12"),
         ("The answer is\n\nAnswer: 12\n", "12"),
+        ("The total is not\n\nAnswer: 12\n", "12"),
+        ("It is 3 or\n\n#### 12\n", "12"),
     ],
 )
 def test_the_last_declared_answer_is_found(response, answer):

@@ -12,7 +12,7 @@ import pytest
 from stratagem.core.errors import StratagemError
 from stratagem.grading import Grader, pool
 
-TOWER = "7^{7^{7^{7}}}"
+ENDLESS = "(999999^{999999})^{999999}"
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
 
@@ -54,15 +54,20 @@ def test_workers_start_only_for_algebra_and_end_on_close(problem, workers):
         assert workers() == []
         assert grader.check(problem("2"), r"\sqrt{4}").correct
         assert len(workers()) == 1
-        pending = grader.submit(problem("2"), rf"\boxed{{{TOWER}}}")
+        pending = grader.submit(problem("2"), rf"\boxed{{{ENDLESS}}}")
     assert workers() == []
     with pytest.raises(CancelledError):
         pending.result()
 
 
+@pytest.mark.parametrize("giant", ["7^{7^{7^{7}}}", "(10^{9})!", r"\binom{10^{10}}{10^{9}}"])
+def test_a_giant_number_is_refused(grader, problem, giant):
+    assert grader.check(problem("2"), giant).status == "timeout"
+
+
 def test_the_pool_recovers_from_more_costly_answers_than_workers(problem, workers, one_worker):
     with Grader() as grader, ThreadPoolExecutor(2) as threads:
-        costly = [TOWER, r"\binom{10^{10}}{10^{9}}"]
+        costly = [ENDLESS, f"{ENDLESS} + 1"]
         verdicts = threads.map(lambda answer: grader.check(problem("2"), answer), costly)
         assert [verdict.status for verdict in verdicts] == ["timeout", "timeout"]
         assert threads.submit(grader.check, problem("2"), r"\sqrt{4}").result().correct
@@ -122,7 +127,7 @@ def test_verdicts_and_the_deadline_hold_in_a_spawned_process(tmp_path):
 
         def statuses(grader):
             with grader:
-                return [grader.check(TWO, answer).status for answer in ("1+1", "1+2", "{TOWER}")]
+                return [grader.check(TWO, answer).status for answer in ("1+1", "1+2", "{ENDLESS}")]
 
         if __name__ == "__main__":
             with multiprocessing.get_context("spawn").Pool(1) as processes:
@@ -142,7 +147,7 @@ def test_a_busy_worker_ends_with_its_parent_and_never_runs_its_script(tmp_path):
         print("script", flush=True)
         grader = Grader()
         correct = grader.check(TWO, "1+1").correct
-        grader.submit(TWO, r"\\boxed{{{TOWER}}}")
+        grader.submit(TWO, r"\\boxed{{{ENDLESS}}}")
         print(correct, flush=True)
         input()
         """,

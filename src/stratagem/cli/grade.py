@@ -1,6 +1,8 @@
 """`stratagem grade`: verdicts for responses that are already written."""
 
+from collections.abc import Callable
 from pathlib import Path
+from string import ascii_uppercase
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
@@ -67,7 +69,7 @@ def _read_rows(file: Path) -> list["Row"]:
 
 
 def _read_case(row: "Row") -> _Case:
-    from stratagem.data.cells import is_empty, text_of, unpacked
+    from stratagem.data.cells import text_of
     from stratagem.data.golds import gold_text
 
     cells = {key.strip().lower(): value for key, value in row.cells.items()}
@@ -75,18 +77,11 @@ def _read_case(row: "Row") -> _Case:
         if key not in cells:
             raise row.error(f"'{key}' is missing; found: {', '.join(row.cells)}. {_LINE_FORMAT}")
 
-    def read(key: str, convert: Any, expected: str) -> Any:
+    def read(key: str, convert: Callable[[Any], Any], expected: str) -> Any:
         try:
             return convert(cells.get(key))
         except ValueError:
             raise row.error(f"'{key}' cannot be read. Give {expected}.") from None
-
-    def options(value: Any) -> tuple[str, ...]:
-        value = [] if is_empty(value) else unpacked(value)
-        value = [value[letter] for letter in sorted(value)] if isinstance(value, dict) else value
-        if not isinstance(value, list) or len(value) > 26:
-            raise ValueError
-        return tuple(map(text_of, value))
 
     given_id = cells.get("id")
     id = given_id if isinstance(given_id, int) else read("id", text_of, "a text or a number")
@@ -94,10 +89,21 @@ def _read_case(row: "Row") -> _Case:
         id=str(id),
         question="",
         answer=read("gold", gold_text, "a text or a number"),
-        choices=read("choices", options, 'a list of up to 26 texts, as in ["red", "green"]'),
+        choices=read("choices", _options, 'a list of up to 26 texts, as in ["red", "green"]'),
     )
     response = read("response", text_of, "a text of up to a million characters")
     return _Case(row.number if id == "" else id, problem, response)
+
+
+def _options(cell: Any) -> tuple[str, ...]:
+    from stratagem.data.cells import is_empty, text_of, unpacked
+
+    options = [] if is_empty(cell) else unpacked(cell)
+    if isinstance(options, dict):
+        options = [options[letter] for letter in sorted(options)]
+    if not isinstance(options, list) or len(options) > len(ascii_uppercase):
+        raise ValueError(cell)
+    return tuple(map(text_of, options))
 
 
 def _print_summary(cases: list[_Case], verdicts: list["Verdict"]) -> None:

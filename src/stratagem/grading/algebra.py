@@ -28,6 +28,7 @@ _IMPLIED_PRODUCT = re.compile(
 _MISREAD = re.compile(r"\d \.?\d|\.\d*\.|:.*:|(?<![\w{^])\d+ ?_|'|\^\{?T|\|_")
 _SET_BUILDER = re.compile(r"\\\{ ?[a-z] ?(?:\\in ?\\mathbb\{R\} ?)?(?:\||\\mid|:)(.*)\\\}")
 _DIGITS = 100
+_LARGEST_EXPONENT = 10**6
 
 
 def same_maths(gold_text: str, answer_text: str, error: Fraction) -> bool:
@@ -35,7 +36,7 @@ def same_maths(gold_text: str, answer_text: str, error: Fraction) -> bool:
         if describes_region(gold_text) or describes_region(answer_text):
             return _same_region(gold_text, answer_text)
         return _same_expression(_parse(gold_text), _parse(answer_text), error)
-    except MemoryError:
+    except (MemoryError, OverflowError):
         raise
     except Exception:  # The parser raises plain Exception; what cannot be read is not equal.
         return False
@@ -52,9 +53,19 @@ def _parse(text: str) -> Any:
     text = re.sub(r"(?<![\d.^_])(\d+) ?(\\frac\{\d+\}\{\d+\})", r"(\1+\2)", text)
     text = _IMPLIED_PRODUCT.sub(r"\g<0>\\cdot ", text)
     parsed = latex2sympy(text, normalization_config=_READ_EVERYTHING, conversion_config=_KEEP_CASE)
+    _refuse_giants(parsed)
     # math-verify rounds floats to six places, which makes all tiny numbers equal.
     exact = {number: sympy.Rational(str(number)) for number in parsed.atoms(sympy.Float)}
     return parsed.xreplace(exact | {sympy.Symbol("i"): sympy.I})
+
+
+def _refuse_giants(parsed: Any) -> None:
+    """Waiting for the deadline would come to the same. Inner terms go first, while it is cheap."""
+    for term in sympy.postorder_traversal(parsed):
+        if isinstance(term, sympy.Pow | sympy.factorial | sympy.binomial):
+            size = term.args[-1]
+            if size.is_number and abs(size.evalf()) > _LARGEST_EXPONENT:
+                raise OverflowError
 
 
 def _same_expression(gold: Any, answer: Any, error: Fraction) -> bool:

@@ -8,7 +8,7 @@ _BRACKET = r"(?P<open>[(\[{]|\\begin|\\langle)|(?P<close>[)\]}]|\\end|\\rangle)"
 def closing_positions(text: str, pair: str = "{}") -> dict[int, int]:
     """For each opening bracket that is closed, where. Escaped brackets do not count."""
     closing, opened = {}, []
-    for token in re.finditer(rf"\\[\\{pair}]|[{pair}]", text):
+    for token in re.finditer(rf"\\[\\{pair}]|\{pair[0]}|\{pair[1]}", text):
         if token[0] == pair[0]:
             opened.append(token.start())
         elif token[0] == pair[1] and opened:

@@ -34,6 +34,8 @@ class Comparison:
         gold, answer = normalise(gold), normalise(answer)
         if compact(gold) == compact(answer):
             return True
+        if read_number(gold) is not None and read_number(answer) is not None:
+            return self._same_value(gold, answer)
         if is_words(gold) and _wording(gold) == _wording(answer):
             return True
         both_matrices = r"\begin" in gold and r"\begin" in answer
@@ -130,7 +132,7 @@ class Comparison:
 
 def _is_label(side: str, value: str) -> bool:
     """A name, or what was asked for: `m + n = 25`. But `x + y = 0` is a line."""
-    only_unknowns = re.search("[a-zA-Z]", side) and not re.search(r"\d|\\pi", side)
+    only_unknowns = re.fullmatch(r"(?!.*\b(?:not|pi)\b)[a-zA-Z\\(][a-zA-Z\\{}()+/:' ~-]*", side)
     return is_name(side) or (bool(only_unknowns) and value != "0")
 
 

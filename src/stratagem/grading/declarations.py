@@ -46,7 +46,7 @@ class Declaration(NamedTuple):
 
 def boxes(response: str) -> list[Declaration]:
     found: list[Declaration] = []
-    closing = closing_positions(response) if "box" in response else {}
+    closing = closing_positions(response)
     for box in _BOX.finditer(response):
         start, end = box.span()
         if found and start < found[-1].end:
@@ -70,9 +70,9 @@ def tags(response: str) -> list[Declaration]:
     ]
 
 
-def marked_lines(response: str) -> Iterator[Declaration]:
+def marked_lines(response: str, start: int) -> Iterator[Declaration]:
     """The line after each `The answer is`, `Answer:` or `####`, from the last to the first."""
-    for marker in reversed(list(_MARKER.finditer(response))):
+    for marker in reversed(list(_MARKER.finditer(response, start))):
         if _SUPPOSITION.search(text_before(response, marker.start())):
             continue
         window = response[marker.end() : marker.end() + LONGEST_ANSWER]

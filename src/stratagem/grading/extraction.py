@@ -54,21 +54,16 @@ def _last_statement(
     """The last answer in running text, unless a box or a tag comes after it."""
     # A tag may hold a sentence that states the answer; a box holds the answer itself.
     ends = (start if response[start] == "<" else end for start, end, _ in enclosed)
-    free_from = max(ends, default=0)
-    for line in islice(marked_lines(response), _MOST_LINES_TRIED):
-        if line.start < free_from:
-            break
+    for line in islice(marked_lines(response, max(ends, default=0)), _MOST_LINES_TRIED):
         if enclosed and _AFTERTHOUGHT.search(line.text):
             continue
         if stated := stated_value(line, choices):
             return stated
-        # Prose is often a heading or a remark, so it takes more for it to count.
-        may_count = not enclosed or CORRECTION.search(text_before(response, line.start))
-        if (
-            may_count
-            and _SIGN_OFF.fullmatch(response, line.end)
-            and (stated := stated_in_prose(line))
-        ):
+        # Prose is often a heading or a remark, so it has to end the response, and it replaces
+        # a box only as a correction.
+        is_last = _SIGN_OFF.fullmatch(response, line.end)
+        is_free = not enclosed or CORRECTION.search(text_before(response, line.start))
+        if is_last and is_free and (stated := stated_in_prose(line)):
             return stated
     return None
 

@@ -9,6 +9,7 @@ from stratagem.grading.options import as_option
 _NEARBY = 200
 
 _MARKUP = r"(?:[\s$*]|\\[()\[\]])*+"
+_ON_THIS_LINE = rf"(?!.*\n){_MARKUP}"  # An answer cue may follow a sentence that was cut off.
 _SECOND_TRY = r"(?:(?:wait|no|actually|sorry)\W{1,2})+it(?: is|'s| should be| must be)"
 _DOUBT = r"maybe|perhaps|possibly|alternatively|(?:might|may|could)(?: \w+){0,5} be"
 _VALUE = (
@@ -16,7 +17,7 @@ _VALUE = (
     r"|\(?[A-J]\b\)?(?!'| [a-z])"
 )
 
-_DENIAL = re.compile(rf"(?i)(?:\bnot|n't)(?: be| equal(?: to)?)?{_MARKUP}$")
+_DENIAL = re.compile(rf"(?i)(?:\bnot|n't)(?: be| equal(?: to)?)?{_ON_THIS_LINE}$")
 _RETRACTION = re.compile(
     rf"(?i)^{_MARKUP}(?:\?|is (?:wrong|incorrect|not (?:right|correct|the answer)))"
     r"|\b(?:that|this|which|my answer)(?: answer)?(?:'s| is| was) "
@@ -25,7 +26,7 @@ _RETRACTION = re.compile(
 )
 _OFFERED_BEFORE = re.compile(
     rf"(?:\b(?:is|be|either)|:){_MARKUP}({_VALUE}){_MARKUP}[,.]? ?(?i:or)(?: maybe| perhaps)?"
-    rf"(?: the(?: final| correct)?)?{_MARKUP}$"
+    rf"(?: the(?: final| correct)?)?{_ON_THIS_LINE}$"
 )
 _OFFERED_AFTER = re.compile(
     rf"{_MARKUP}[.,;]?\s*+\(?(?i:(?:or,? |but |though )?(?:it )?(?:{_DOUBT})|or|{_SECOND_TRY})"

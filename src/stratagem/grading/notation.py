@@ -55,6 +55,7 @@ _SYNONYMS = {
 _PLAIN_TEXT_MATHS = {
     r"<=": r"\\le ",
     r">=": r"\\ge ",
+    r"!=|=/=|\\not ?=": r"\\ne ",
     r"\b(?:np|math)\.(?=[a-z])": "",
     r"(?<![\\a-zA-Z])(sqrt|pi|(?:arc)?(?:sin|cos|tan)|ln|log|exp)(?![a-zA-Z])": r"\\\1",
     r"(?i)\binf(?:inity)?\b": r"\\infty",
@@ -81,6 +82,8 @@ _RESPELLINGS = [
 @lru_cache(maxsize=4096)
 def normalise(text: str) -> str:
     """Drop styling and delimiters, and write Unicode and plain-text maths as LaTeX."""
+    if re.fullmatch(r"-?[0-9]+(?:\.[0-9]+)?", text):
+        return text
     # NFKC alone would turn 2³ into 23, and 1½ into 11/2.
     text = re.sub("[⁰¹²³⁴-⁹⁻]+", r"^{\g<0>}", text.strip())
     text = re.sub("[₀-₉]+", r"_{\g<0>}", text)

@@ -52,7 +52,7 @@ def sides(text: str) -> list[str]:
 
 def is_name(text: str) -> bool:
     """Like `x`, `f(x)`, `a_1`, `\\angle ABC`, `area` or `(x, y)`."""
-    return bool(_NAME.fullmatch(compact(text)))
+    return bool(_NAME.fullmatch(compact(text))) and not re.search(r"\bnot\b", text)
 
 
 def is_words(text: str) -> bool:

@@ -52,7 +52,7 @@ def main() -> None:
                 outcome = (
                     "correct" if Comparison(algebra, tolerance).holds(gold, answer) else "wrong"
                 )
-        except (_OutOfTime, MemoryError):
+        except (_OutOfTime, MemoryError, OverflowError):
             outcome = "timeout"
         print(json.dumps(outcome), file=replies, flush=True)
 
