@@ -1,6 +1,12 @@
 import json
 
 import pytest
+
+from stratagem.core.errors import StratagemError
+from stratagem.core.hardware import EngineConfig
+from stratagem.core.models import load_model, load_prompter
+from stratagem.core.problem import Problem
+from stratagem.core.prompts import Prompter, PromptFormat
 from tests.support import (
     CHAT_TEMPLATE,
     sample,
@@ -10,12 +16,6 @@ from tests.support import (
     tiny_tokenizer,
     together,
 )
-
-from stratagem.core.errors import StratagemError
-from stratagem.core.hardware import EngineConfig
-from stratagem.core.models import load_model, load_prompter
-from stratagem.core.problem import Problem
-from stratagem.core.prompts import Prompter, PromptFormat
 
 PROBLEM = Problem(id="1", question="Ada has 3 apples.")
 CPU = EngineConfig(device="cpu", dtype="float32")

@@ -28,6 +28,7 @@ def test_no_wording_is_in_two_splits():
 def test_problems_are_distinct_and_follow_the_seed():
     assert len({problem.question for problem in generate(count=500, difficulty=1)}) == 500
     assert generate(count=5) == generate(count=9)[:5] != generate(count=5, seed=1)
+    assert generate("test", 5) == generate("test", 5, seed=1)
 
 
 @pytest.mark.parametrize("options", [{"split": "dev"}, {"difficulty": 0}, {"count": 0}])

@@ -3,7 +3,6 @@ from collections import Counter
 from itertools import cycle
 
 import pytest
-from tests.support import Scripted, tiny_prompter
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.problem import Problem
@@ -15,6 +14,7 @@ from stratagem.grading import Grader
 from stratagem.methods.templates.actions import Action
 from stratagem.methods.templates.library import Library
 from stratagem.strategies import STRATEGIES, Strategy
+from tests.support import Scripted, tiny_prompter
 
 PROBLEMS = [Problem(id=str(n), question=f"Say {n}.", answer=str(n)) for n in range(1, 5)]
 

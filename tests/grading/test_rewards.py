@@ -83,8 +83,8 @@ def test_the_rewards_of_trl_work_as_they_are():
     assert accuracy(PROBLEMS, PROMPTS, [r"\boxed{4}", r"\boxed{7}"], [[], []]) == [1.0, 0.0]
 
 
-def test_none_and_nan_mean_not_applicable():
-    assert score(lambda completions: [None, float("nan")]) == [None, None]
+def test_none_means_not_applicable_and_non_finite_scores_are_left_for_the_loop_to_report():
+    assert score(lambda completions: [None, float("inf")]) == [None, float("inf")]
 
 
 def test_a_reward_is_found_by_module_and_name(tmp_path, monkeypatch):
@@ -100,7 +100,6 @@ def test_a_reward_is_found_by_module_and_name(tmp_path, monkeypatch):
         (lambda problem, response: 1 / 0, r"ZeroDivisionError.*test_rewards.py, line"),
         (lambda problem, response: "1", "score '1'"),
         (lambda problem, response: [1.0], r"score \[1.0\]"),
-        (lambda problem, response: float("inf"), "score inf"),
         (lambda completions: 1.0, "returned 1.0 for 2"),
         (lambda completions: [1.0], r"returned \[1.0\] for 2"),
         (lambda completions: completions.missing, "AttributeError"),

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from stratagem.core.errors import StratagemError
+from stratagem.data import load_problems
 from stratagem.grading import Grader, pool
 
 ENDLESS = "(999999^{999999})^{999999}"
@@ -165,3 +166,13 @@ def test_a_busy_worker_ends_with_its_parent_and_never_runs_its_script(tmp_path):
             return
         time.sleep(0.1)
     pytest.fail("the worker outlived its parent")
+
+
+@posix_only
+def test_a_generated_tasks_scorer_runs_under_the_same_limits(one_worker):
+    pytest.importorskip("reasoning_gym")
+    [countdown] = load_problems("gym/countdown::count=1")
+    with Grader() as grader:
+        answers = ("9**9**9**9", "(", countdown.answer)
+        statuses = [grader.check(countdown, answer).status for answer in answers]
+    assert statuses == ["timeout", "wrong", "correct"]

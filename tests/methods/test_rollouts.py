@@ -1,8 +1,8 @@
 import asyncio
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
-from tests.support import Scripted, gap, sampler_for, tiny_model, tiny_prompter, together
 
 from stratagem.core.problem import Problem
 from stratagem.core.trajectory import Span, context_ids
@@ -13,6 +13,7 @@ from stratagem.methods.templates.library import Library, Template
 from stratagem.methods.templates.rollout import GuidanceConfig, Guided
 from stratagem.methods.writer import Writer, declared_answer
 from stratagem.training.rows import to_row
+from tests.support import Scripted, gap, sampler_for, tiny_model, tiny_prompter, together
 
 PROBLEM = Problem(
     id="1", question="Ada has 3 apples and buys 4 more. How many has she?", answer="7"
@@ -81,7 +82,7 @@ def test_later_steps_continue_the_sampled_ids_even_when_text_would_encode_otherw
     sampler = Spelling(answering)
     rollout = asyncio.run(guided(sampler).rollout(PROBLEM, 0, 0))
     contexts = [context_ids(context) for context, _ in sampler.calls]
-    for earlier, later in zip(contexts, contexts[1:], strict=False):
+    for earlier, later in pairwise(contexts):
         assert later[: len(earlier) + 4] == earlier + letters
     row = to_row(rollout, 1.0)
     assert tuple(row.ids) == context_ids(rollout.spans)[:-1]

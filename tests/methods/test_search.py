@@ -3,7 +3,6 @@ import math
 from dataclasses import replace
 
 import pytest
-from tests.support import Scripted
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import Journal
@@ -12,6 +11,7 @@ from stratagem.grading import Grader
 from stratagem.methods.templates.build import LibraryBuilder
 from stratagem.methods.templates.search import Node, Search, SearchConfig
 from stratagem.methods.writer import Writer
+from tests.support import Scripted
 
 PROBLEM = Problem(id="1", question="Ada has 3 apples and buys 4. How many?", answer="7")
 

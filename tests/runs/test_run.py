@@ -139,7 +139,9 @@ def test_python_callers_pass_data_and_trl_style_rewards_as_they_are(recipe, tmp_
             len(str(completion)) % 2 * w for completion, w in zip(completions, worth, strict=True)
         ]
 
-    data = Dataset.from_dict({"question": ["Ada?", "Leo?"], "worth": [10.0, 10.0]})
+    data = Dataset.from_dict(
+        {"question": ["Ada?", "Leo?"], "answer": [1, 2], "worth": [10.0, 10.0]}
+    )
     stratagem.run(recipe, tmp_path, ONLY_RL | {"data.train": data, "stages.rl.rewards": weighted})
     rewards = {r["rewards"]["weighted"] for r in Journal(tmp_path / "rl" / "trajectories.jsonl")}
     assert rewards == {0, 10}
@@ -186,3 +188,12 @@ def test_unusable_rows_are_reported_with_their_numbers_before_any_training(
     assert [problem.question for problem in plan.train] == ["Ada has 1 apple."]
     for number, cause in enumerate(["no answer", "earlier row", "evaluation data", "too long"], 2):
         assert any(cause in line and f" {number}." in line for line in caplog.messages)
+
+
+def test_running_out_of_memory_names_the_keys_that_help(recipe, tmp_path, monkeypatch):
+    def exhausted(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(stages, "load_model", exhausted)
+    with pytest.raises(StratagemError, match="micro_batch_tokens"):
+        stratagem.run(recipe, tmp_path, ONLY_RL)

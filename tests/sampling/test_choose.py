@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import chisquare
-from tests.support import injected, sample, sampler_for, tiny_model, together
 
 from stratagem.sampling.embedded.choose import _mix, draw_nucleus
+from tests.support import injected, sample, sampler_for, tiny_model, together
 
 
 @pytest.mark.parametrize("top_p", [1.0, 0.95, 0.5, 0.01])

@@ -5,6 +5,13 @@ from random import Random
 
 import pytest
 import torch
+
+from stratagem.core.hardware import EngineConfig
+from stratagem.core.models import load_model, load_prompter
+from stratagem.core.problem import Problem
+from stratagem.core.prompts import PromptFormat
+from stratagem.sampling.embedded import graphs, runner
+from stratagem.sampling.embedded.fast import FastEngine
 from tests.support import (
     FAST,
     GENERAL,
@@ -17,13 +24,6 @@ from tests.support import (
     tiny_model,
     together,
 )
-
-from stratagem.core.hardware import EngineConfig
-from stratagem.core.models import load_model, load_prompter
-from stratagem.core.problem import Problem
-from stratagem.core.prompts import PromptFormat
-from stratagem.sampling.embedded import runner
-from stratagem.sampling.embedded.fast import FastEngine
 
 
 def branching_traffic(sampler, seed, programs=14):
@@ -97,10 +97,46 @@ def test_without_prepacked_kernels_the_plain_layers_serve(monkeypatch):
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen2"])
-def test_bfloat16_stays_close(architecture):
+@pytest.mark.parametrize(("native", "tolerance"), [(True, 0.25), (False, 1e-4)])
+def test_bfloat16_weights_stay_close(monkeypatch, architecture, native, tolerance):
+    monkeypatch.setattr(runner, "has_native_bf16", lambda _: native)
     model = tiny_model(architecture).bfloat16()
-    traffic = branching_traffic(sampler_for(model), 2, programs=5)
-    assert largest_gap(model.float(), traffic) < 0.25
+    sampler = sampler_for(model)
+    model.load_state_dict(tiny_model(architecture, seed=1).state_dict())
+    sampler.refresh()
+    traffic = branching_traffic(sampler, 2, programs=5)
+    assert largest_gap(model.float(), traffic) < tolerance
+
+
+def replaying(monkeypatch, model, record):
+    """A sampler with CUDA's bookkeeping, and `record` in place of a graph."""
+    monkeypatch.setattr(graphs, "record", record)
+    sampler = sampler_for(model)
+    sampler.engine.runner.replayer = graphs.Replayer(sampler.engine.runner._logits)
+    return sampler
+
+
+def test_a_recorded_pass_is_replayed_on_fresh_inputs(monkeypatch):
+    model, recordings = tiny_model("gemma2"), []
+    sampler = replaying(monkeypatch, model, lambda work: recordings.append(work) or work)
+    traffic = branching_traffic(sampler, 3)
+    assert largest_gap(model, traffic) < 1e-4
+    assert 0 < len(recordings) < max(len(span.ids) for _, span in traffic)
+
+
+def test_a_recording_that_gives_other_logits_is_dropped(monkeypatch, caplog):
+    model = tiny_model()
+    sampler = replaying(monkeypatch, model, lambda work: lambda: -work())
+    assert largest_gap(model, branching_traffic(sampler, 3)) < 1e-4
+    assert caplog.text.count("without CUDA graphs") == 1
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("architecture", FAST)
+def test_cuda_matches_a_plain_forward_pass_with_its_graphs(architecture, caplog):
+    traffic = branching_traffic(sampler_for(tiny_model(architecture).cuda()), 0)
+    assert largest_gap(tiny_model(architecture), traffic) < 1e-4
+    assert "without CUDA graphs" not in caplog.text
 
 
 def test_after_an_update_a_cached_prompt_follows_the_new_weights():

@@ -3,12 +3,12 @@ from dataclasses import replace
 
 import pytest
 import torch
-from tests.support import injected, sample, sampler_for, tiny_model, tiny_prompter, together
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.sampler import SamplingParams
 from stratagem.core.trajectory import context_ids
 from stratagem.sampling.embedded import sampler as sampler_module
+from tests.support import injected, sample, sampler_for, tiny_model, tiny_prompter, together
 
 CONTEXT = [injected(*range(10, 50))]
 ENGINES = ["llama", "gpt2"]

@@ -3,6 +3,12 @@
 from functools import cache
 
 import torch
+
+from stratagem.core.problem import Problem
+from stratagem.core.trajectory import Span, Trajectory
+from stratagem.training.config import RLConfig
+from stratagem.training.rows import to_row
+from stratagem.training.update import Updater
 from tests.support import (
     injected,
     plain_logprobs,
@@ -12,12 +18,6 @@ from tests.support import (
     tiny_prompter,
     together,
 )
-
-from stratagem.core.problem import Problem
-from stratagem.core.trajectory import Span, Trajectory
-from stratagem.training.config import RLConfig
-from stratagem.training.rows import to_row
-from stratagem.training.update import Updater
 
 CAP = 40
 ADVANTAGES = [0.75, -0.25, -1.25, 0.75, 0.5, -0.5, 1.0, -1.0]

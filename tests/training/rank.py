@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from safetensors.torch import save_file
+
 from tests.support import tiny_model
 from tests.training.batches import master_gradient, rollouts, rows_of, updater_for
 

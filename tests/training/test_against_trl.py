@@ -5,6 +5,9 @@ from dataclasses import replace
 import pytest
 import torch
 from datasets import Dataset
+from torch.nn.utils.rnn import pad_sequence
+
+from stratagem.core.trajectory import Trajectory
 from tests.support import injected, sample, sampler_for, tiny_model, tiny_tokenizer, together
 from tests.training.batches import (
     ADVANTAGES,
@@ -17,9 +20,6 @@ from tests.training.batches import (
     sampled_logprobs,
     updater_for,
 )
-from torch.nn.utils.rnn import pad_sequence
-
-from stratagem.core.trajectory import Trajectory
 
 trl = pytest.importorskip("trl")
 

@@ -8,6 +8,10 @@ from dataclasses import replace
 import pytest
 import torch
 from safetensors.torch import load_file
+
+from stratagem.training import tree_attention
+from stratagem.training.loss import kl_penalty, policy_loss
+from stratagem.training.rows import to_row
 from tests.support import FAST, GENERAL, tiny_model
 from tests.training.batches import (
     ADVANTAGES,
@@ -22,10 +26,6 @@ from tests.training.batches import (
     sampled_logprobs,
     updater_for,
 )
-
-from stratagem.training import tree_attention
-from stratagem.training.loss import kl_penalty, policy_loss
-from stratagem.training.rows import to_row
 
 CLOSE = 2e-5
 

@@ -6,8 +6,6 @@ from functools import partial
 
 import pytest
 import torch
-from tests.support import Scripted, tiny_model, tiny_prompter
-from tests.training.batches import flat
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import Journal
@@ -22,6 +20,8 @@ from stratagem.methods.writer import Writer
 from stratagem.training.config import RLConfig
 from stratagem.training.loop import Trainer, batch_for
 from stratagem.training.rollouts import Rewards, sample_groups
+from tests.support import Scripted, tiny_model, tiny_prompter
+from tests.training.batches import flat
 
 PROBLEMS = generate(count=5, difficulty=1)
 LIBRARY = Library(

@@ -3,14 +3,14 @@ import math
 
 import pytest
 import torch
-from tests.support import injected, sample, sampler_for, tiny_model, together
-from tests.training.batches import flat, rollouts, rows_of, updater_for
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.trajectory import Trajectory
 from stratagem.training.advantages import advantages
 from stratagem.training.config import RLConfig
 from stratagem.training.optimizer import Optimizer, learning_rate
+from tests.support import injected, sample, sampler_for, tiny_model, together
+from tests.training.batches import flat, rollouts, rows_of, updater_for
 
 ALGORITHMS = ["dr_grpo", "grpo", "rloo"]
 

@@ -1,5 +1,6 @@
 """The command's entry point."""
 
+import io
 import logging
 import sys
 
@@ -33,6 +34,8 @@ class _Notice(logging.Handler):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("stratagem")
     logger.handlers = [_Notice()]
     logger.setLevel(logging.INFO)

@@ -36,8 +36,9 @@ def run(
         return _print_outcome(out, runs.run(recipe, out, overrides))
     plan = runs.check_run(recipe, out, overrides)
     say(plan.recipe.toml())
-    for name, found in plan.audits.items():
-        say(f"# {name}: {len(found.kept)} usable problems in {found.total} rows")
+    say(f"# Usable problems: {len(plan.seeds)} to search and {len(plan.train)} to train on.")
+    for name, problems in plan.eval.items():
+        say(f"# To evaluate on, from {name}: {len(problems)}.")
     say("# The recipe and its data are ready to run.")
 
 

@@ -37,7 +37,10 @@ class Layout(Protocol):
         ...
 
 
-def why_unsupported(config: Any) -> str | None:
+def why_unsupported(model: Any) -> str | None:
+    config = model.config
+    if model.device.type not in ("cpu", "cuda"):
+        return f"it runs on {model.device.type}"
     if config.model_type not in _SUPPORTED:
         return f"the architecture '{config.model_type}' is not one of {', '.join(_SUPPORTED)}"
     if getattr(config, "use_bidirectional_attention", False):

@@ -71,7 +71,7 @@ def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
 
 
 def flatten(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in document.items():
         is_table = isinstance(value, Mapping)
         flat |= flatten(value, f"{prefix}{key}.") if is_table else {prefix + key: value}

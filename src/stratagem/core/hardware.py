@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import psutil
@@ -19,9 +21,9 @@ class EngineConfig(Config):
     """cpu, cuda, cuda:N or mps. auto takes CUDA, then MPS, then the CPU."""
     dtype: Literal["auto", "bfloat16", "float32"] = "auto"
     """The compute format. auto takes bfloat16 where the hardware multiplies it natively."""
-    max_rows: int = Field(128, ge=1)
+    max_rows: int = Field(default=128, ge=1)
     """How many sequences the sampler decodes at once."""
-    cache_gb: float | None = Field(None, gt=0)
+    cache_gb: float | None = Field(default=None, gt=0)
     """The sampler's memory for keys and values; a quarter of the device's by default."""
     trust_remote_code: bool = False
     """Run model code that comes with the checkpoint."""
@@ -64,6 +66,17 @@ def has_native_bf16(device: torch.device) -> bool:
         return False
     features = torch.cpu.get_capabilities()
     return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+@contextmanager
+def out_of_memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise StratagemError(
+            "The device ran out of memory. Lower engine.cache_gb or engine.max_rows; for training, "
+            "lower micro_batch_tokens or turn gradient_checkpointing on. Then run again to resume."
+        ) from error
 
 
 def reuse_freed_memory() -> None:

@@ -1,5 +1,6 @@
 """A question with a checkable answer."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -8,6 +9,17 @@ from stratagem.core.seeds import fingerprint
 
 AnswerStyle = Literal["boxed", "answer_line", "hashes", "tag"]
 """How a prompt asks for the answer: `\\boxed{x}`, `Answer: x`, `#### x`, `<answer>x</answer>`."""
+
+
+class IsolatedScorer(ABC):
+    """A scorer that can be pickled, so that the grader runs it in a worker, under its limits."""
+
+    @abstractmethod
+    def load(self) -> Callable[[str], float]:
+        """The check itself. Imports and set-up belong here, where no limit counts them."""
+
+    def __call__(self, answer: str) -> float:
+        return self.load()(answer)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -15,8 +15,13 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 @contextmanager
-def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
-    """Yields `advance(note="")`. Draws a bar on a terminal, and logs a line now and then if not."""
+def progress(
+    label: str, total: int, done: int = 0, at_once: int = 1
+) -> Iterator[Callable[..., None]]:
+    """Yields `advance(note="")`. Draws a bar on a terminal, and logs a line now and then if not.
+
+    Where about `at_once` items are worked on together, the first to end say little of the pace.
+    """
     console = Console(stderr=True)
     bar = Progress(
         TextColumn("{task.description}", markup=False),
@@ -36,7 +41,8 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., No
         nonlocal advanced, logged
         advanced += 1
         now, remaining = time.monotonic(), total - done - advanced
-        seconds = (now - started) * (remaining / advanced if remaining else 1)
+        paid_for = max(advanced, min(at_once, total - done))
+        seconds = (now - started) * (remaining / paid_for if remaining else 1)
         status = f"{timedelta(seconds=round(seconds))} {'left' if remaining else 'taken'}  {note}"
         bar.update(task, advance=1, status=status)
         if bar.disable and (now - logged > _SECONDS_BETWEEN_LINES or not remaining):

@@ -19,6 +19,7 @@ _CUES = {
     "tag": ("\n\n<answer>", "</answer>"),
 }
 _SAMPLE_REPLY = "Stratagem"
+_SYSTEM_FRAME_TOKENS = 64
 
 
 class PromptFormat(Config):
@@ -30,9 +31,9 @@ class PromptFormat(Config):
     """Injected when a rollout has declared no answer. Empty turns cues off."""
     answer_stop: str = "}$"
     """Ends the answer after the cue."""
-    answer_tokens: int = Field(32, ge=1)
+    answer_tokens: int = Field(default=32, ge=1)
     """The cap on the answer after the cue."""
-    max_tokens: int = Field(1500, ge=1)
+    max_tokens: int = Field(default=1500, ge=1)
     """The cap on a rollout's sampled tokens before the cue, guided or not."""
 
 
@@ -42,7 +43,7 @@ class Prompter:
         tokenizer: Any,
         format: PromptFormat,
         context_length: int,
-        extra_eos_ids: Iterable[int] = (),
+        extra_eos_ids: Iterable[int | None] = (),
     ) -> None:
         self.tokenizer = tokenizer
         self.format = format
@@ -94,7 +95,13 @@ class Prompter:
     def too_long(self, problems: Sequence[Problem]) -> list[bool]:
         """Which prompts leave no room for an answer."""
         room = self.context_length - self.format.answer_tokens
-        return [len(self.prompt(problem).ids) >= room for problem in problems]
+        # A token holds a byte or more, which clears most prompts without tokenising them.
+        frame = len(self.chat([{"role": "user", "content": "?"}]).ids) + _SYSTEM_FRAME_TOKENS
+        return [
+            frame + sum(len(message["content"].encode()) for message in self.messages(p)) >= room
+            and len(self.prompt(p).ids) >= room
+            for p in problems
+        ]
 
     def _encode(self, text: str) -> tuple[int, ...]:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))

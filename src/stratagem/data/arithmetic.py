@@ -21,7 +21,10 @@ _VERBS = {"+": "Add", "-": "Subtract", "*": "Multiply", "/": "Divide"}
 def generate(
     split: Split = "train", count: int = 1000, difficulty: int = 2, seed: int = 0
 ) -> list[Problem]:
-    """`count` distinct problems of `difficulty` operations, or of one fewer."""
+    """`count` distinct problems of `difficulty` operations, or of one fewer.
+
+    The seed changes only the training split, so that all runs are evaluated on the same problems.
+    """
     if split not in get_args(Split):
         raise StratagemError(
             f"arithmetic has no split '{split}'. {suggest(split, get_args(Split))}"
@@ -31,7 +34,7 @@ def generate(
             f"arithmetic takes a difficulty from 1 to {_HARDEST} and a count from 1 to 1000000, "
             f"not {difficulty} and {count}."
         )
-    random = Random(derive_seed("arithmetic", split, difficulty, seed))
+    random = Random(derive_seed("arithmetic", split, difficulty, seed if split == "train" else 0))
     problems: dict[str, Problem] = {}
     while len(problems) < count:
         story = _Story(random, split, largest=10 * difficulty)

@@ -22,13 +22,13 @@ class EvalConfig(Config):
     """greedy, sample, self-consistency or templates. greedy, or sample when samples is above 1."""
     budget: OneOrMore[Annotated[int, Field(ge=1)]] = (4,)
     """Rollouts that vote, for self-consistency and templates."""
-    samples: int = Field(1, ge=1)
+    samples: int = Field(default=1, ge=1)
     """Independent attempts at each problem; accuracy is their mean."""
-    temperature: float = Field(0.9, ge=0)
+    temperature: float = Field(default=0.9, ge=0)
     """For every strategy but greedy."""
-    top_p: float = Field(0.95, gt=0, le=1)
+    top_p: float = Field(default=0.95, gt=0, le=1)
     """For every strategy but greedy."""
-    limit: int | None = Field(None, ge=1)
+    limit: int | None = Field(default=None, ge=1)
     """Evaluate only the first usable problems of each source."""
 
     @field_validator("strategy")

@@ -22,6 +22,7 @@ from stratagem.methods.writer import Writer, declared_answer
 from stratagem.strategies import STRATEGIES, Attempt
 
 _ROLLOUTS_AT_ONCE = 1024
+_ROLLOUTS_IN_A_BATCH = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,9 +70,10 @@ class Evaluator:
         missing = [(p, number) for p, number in wanted if (p.key, number) not in samples]
         common = {"data": data, "strategy": setting.strategy, "budget": setting.budget}
         common["setting"] = self._fingerprint(setting)
-        complexity = self.library and Complexity(self.library.pcc)
+        complexity = Complexity(self.library.pcc) if self.library else None
+        together = _ROLLOUTS_IN_A_BATCH // (setting.budget + 1)
 
-        with progress(label, len(wanted), len(wanted) - len(missing)) as advance:
+        with progress(label, len(wanted), len(wanted) - len(missing), together) as advance:
 
             async def attempt(item: tuple[Problem, int]) -> None:
                 sample = common | await self._attempt(*item, setting, complexity)

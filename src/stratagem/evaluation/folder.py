@@ -17,12 +17,12 @@ class EvaluationFolder:
         """`conditions` is all that shapes a sample, apart from what the sample itself records."""
         self.path, self.model, self.conditions = path, model, conditions
         self.journal = Journal(path / "samples.jsonl")
-        if not (path / FILE).exists():
-            if self.journal.size:
-                raise StratagemError(
-                    f"{self.journal.path} belongs to no evaluation. Choose another folder."
-                )
+        if not self.journal.size:
             self.write([])
+        elif not (path / FILE).exists():
+            raise StratagemError(
+                f"{self.journal.path} belongs to no evaluation. Choose another folder."
+            )
         elif changed := differences(read_json(path / FILE, FORMAT)["conditions"], conditions):
             raise StratagemError(
                 f"{path} holds samples from other conditions: {changed}. Choose another folder, "

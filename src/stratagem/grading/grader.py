@@ -11,7 +11,7 @@ from functools import lru_cache
 from string import ascii_uppercase
 from typing import Literal, Self
 
-from stratagem.core.problem import Problem
+from stratagem.core.problem import IsolatedScorer, Problem
 from stratagem.grading.brackets import closing_positions
 from stratagem.grading.comparison import Comparison
 from stratagem.grading.extraction import extract_answer
@@ -107,6 +107,8 @@ class Grader:
             return "bad_gold"
         if answer is None or not answer.strip():
             return "no_answer"
+        if isinstance(problem.scorer, IsolatedScorer):
+            return self._workers().submit_to_scorer(problem.scorer, answer)
         if problem.scorer:
             return _score(problem, answer)
         gold = problem.answer or ""
@@ -126,9 +128,12 @@ class Grader:
         try:
             return "correct" if Comparison(_defer, tolerance).holds(gold, answer) else "wrong"
         except _NeedsAlgebra:
-            with self._lock:
-                self._pool = self._pool or Pool()
-                return self._pool.submit(gold, answer, tolerance)
+            return self._workers().submit(gold, answer, tolerance)
+
+    def _workers(self) -> Pool:
+        with self._lock:
+            self._pool = self._pool or Pool()
+            return self._pool
 
 
 class _NeedsAlgebra(Exception):

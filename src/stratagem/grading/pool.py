@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -11,6 +12,7 @@ from queue import LifoQueue
 from typing import Literal, cast
 
 from stratagem.core.errors import StratagemError
+from stratagem.core.problem import IsolatedScorer
 
 Outcome = Literal["correct", "wrong", "timeout"]
 
@@ -28,7 +30,12 @@ class Pool:
         self._threads = ThreadPoolExecutor(size, thread_name_prefix="grader")
 
     def submit(self, gold: str, answer: str, tolerance: float | None) -> Future[Outcome]:
-        return self._threads.submit(self._compare, json.dumps([gold, answer, tolerance]))
+        request = {"gold": gold, "answer": answer, "tolerance": tolerance}
+        return self._threads.submit(self._compare, json.dumps(request))
+
+    def submit_to_scorer(self, scorer: IsolatedScorer, answer: str) -> Future[Outcome]:
+        request = {"scorer": pickle.dumps(scorer).hex(), "answer": answer}
+        return self._threads.submit(self._compare, json.dumps(request))
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

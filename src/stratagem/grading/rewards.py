@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -106,11 +105,11 @@ class Reward:
         if score is None:
             return None
         with suppress(TypeError, ValueError, OverflowError, RuntimeError):
-            if not math.isinf(score):
-                return None if math.isnan(score) else float(score)  # TRL reads NaN as None too.
+            if not isinstance(score, str | bytes):
+                return float(score)
         raise StratagemError(
             f"The reward function '{self.name}' gave the score {score!r:.80}. "
-            "Return a finite number, or None where it does not apply."
+            "Return a number, or None where it does not apply."
         )
 
 

@@ -6,10 +6,12 @@ parent for long.
 
 import faulthandler
 import json
+import pickle
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import psutil
@@ -43,15 +45,16 @@ def main() -> None:
         print(json.dumps(f"{type(error).__name__}: {error}"), file=replies, flush=True)
         return
     faulthandler.cancel_dump_traceback_later()
-    _limit_memory()
     print(json.dumps("ready"), file=replies, flush=True)
-    for request in sys.stdin:
-        gold, answer, tolerance = json.loads(request)
+    for request in map(json.loads, sys.stdin):
+        if "scorer" in request:
+            # Pickled by the parent process; never read from a file.
+            check = partial(_accepts, pickle.loads(bytes.fromhex(request["scorer"])).load())
+        else:
+            check = partial(Comparison(algebra, request["tolerance"]).holds, request["gold"])
         try:
-            with _deadline():
-                outcome = (
-                    "correct" if Comparison(algebra, tolerance).holds(gold, answer) else "wrong"
-                )
+            with _memory_limit(), _deadline():
+                outcome = "correct" if check(request["answer"]) else "wrong"
         except (_OutOfTime, MemoryError, OverflowError):
             outcome = "timeout"
         print(json.dumps(outcome), file=replies, flush=True)
@@ -67,13 +70,27 @@ def _checked_algebra() -> Algebra:
     return same_maths
 
 
-def _limit_memory() -> None:
-    if sys.platform != "win32":
-        import resource
+def _accepts(scorer: Callable[[str], float], answer: str) -> bool:
+    try:
+        return scorer(answer) >= 1
+    except MemoryError:
+        raise
+    except Exception:  # Models write things that no scorer expects.
+        return False
 
-        limit = psutil.Process().memory_info().vms + EXTRA_BYTES
-        with suppress(ValueError, OSError):  # A lower limit is in force, or macOS has none.
-            resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+
+@contextmanager
+def _memory_limit() -> Iterator[None]:
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            import resource
+
+            before = resource.getrlimit(resource.RLIMIT_AS)
+            limit = psutil.Process().memory_info().vms + EXTRA_BYTES
+            with suppress(ValueError, OSError):  # A lower limit is in force, or macOS has none.
+                resource.setrlimit(resource.RLIMIT_AS, (limit, before[1]))
+                stack.callback(resource.setrlimit, resource.RLIMIT_AS, before)
+        yield
 
 
 @contextmanager

@@ -48,7 +48,6 @@ class RunFolder:
                     f"{self.path} exists and is not a run folder. Choose a new or empty folder."
                 )
             return
-        summary = self.summary()
         started = [name for name in self._stored().get("stages", {}) if self._started(name)]
         if not started:
             return
@@ -58,11 +57,12 @@ class RunFolder:
                 f"{self.path} holds a run of another recipe: {changed}. Choose another --out "
                 "folder, or go back to the old value to resume."
             )
-        for name, found in data.items():
-            if summary["data"].get(name, found)["fingerprint"] != found["fingerprint"]:
+        known = flatten(self.summary()["data"])
+        for key, value in flatten(data).items():
+            if key.endswith(".fingerprint") and known.get(key, value) != value:
                 raise StratagemError(
-                    f"The problems of {name} have changed since the run in {self.path} began. "
-                    "Choose another --out folder, or put the old data back to resume."
+                    f"The problems of data.{key.partition('.')[0]} have changed since the run in "
+                    f"{self.path} began. Choose another --out folder, or put the old data back."
                 )
 
     def begin(self, recipe: "Recipe", data: Mapping[str, Any]) -> None:

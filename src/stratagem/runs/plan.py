@@ -36,27 +36,23 @@ class Plan:
             stage.method_class()
 
         sources = Sources(self.prompter, grader, recipe.seed)
-        self.audits: dict[str, Audit] = {}
+        self.data: dict[str, Any] = {}
+        """The audit's counts, for `train` and for each source of `eval`."""
         self.eval: dict[str, list[Problem]] = {}
         if recipe.data.eval is not None:
-            for name, found in sources.for_evaluation(recipe.data.eval).items():
-                self.audits[f"data.eval ({name})"], self.eval[name] = found, found.kept
+            audits = sources.for_evaluation(recipe.data.eval)
+            self.eval = {name: found.kept for name, found in audits.items()}
+            self.data["eval"] = {name: _described(found) for name, found in audits.items()}
         self.seeds: list[Problem] = []
         self.train: list[Problem] = []
         if training or search:
             held_out = [problem for problems in self.eval.values() for problem in problems]
             graded = any("answer" in stage.rewards for stage in training)
-            self.audits["data.train"] = sources.for_training(recipe.data.train, held_out, graded)
-            self.train = self.audits["data.train"].kept
+            found = sources.for_training(recipe.data.train, held_out, graded)
+            self.train, self.data["train"] = found.kept, _described(found)
         if search:
             count = _seed_count(search.seeds, len(self.train), bool(training))
             self.seeds, self.train = split_seeds(self.train, count, recipe.seed)
-
-    def data_summary(self) -> dict[str, Any]:
-        return {
-            name: found.counts() | {"fingerprint": fingerprint([p.key for p in found.kept])}
-            for name, found in self.audits.items()
-        }
 
     def _check_stages(self) -> None:
         has_library = self.origin.library is not None
@@ -74,6 +70,10 @@ class Plan:
                 )
             if getattr(self.recipe.data, data) is None:
                 raise StratagemError(f"The stage '{name}' needs problems. Set data.{data}.")
+
+
+def _described(found: Audit) -> dict[str, Any]:
+    return found.counts() | {"fingerprint": fingerprint([problem.key for problem in found.kept])}
 
 
 def split_seeds(

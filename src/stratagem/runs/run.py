@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stratagem.core.files import locked
+from stratagem.core.hardware import out_of_memory_explained
 from stratagem.grading import Grader
 from stratagem.runs.folder import RunFolder
 from stratagem.runs.plan import Plan
@@ -25,12 +26,11 @@ def run(
     rewards may be functions. Returns what `summary.json` holds.
     """
     folder = RunFolder(Path(out))
-    with Grader() as grader:
+    with Grader() as grader, out_of_memory_explained():
         plan = Plan(*resolve_recipe(recipe, overrides or {}), grader)
-        data = plan.data_summary()
-        folder.check(plan.recipe, data)
+        folder.check(plan.recipe, plan.data)
         with locked(folder.path):
-            folder.begin(plan.recipe, data)
+            folder.begin(plan.recipe, plan.data)
             stages = Stages(plan, folder)
             for name, stage in plan.recipe.stages.items():
                 if name in folder.summary()["stages"]:
@@ -48,5 +48,5 @@ def check_run(recipe: str | Path, out: Path | None, overrides: Mapping[str, Any]
     with Grader() as grader:
         plan = Plan(*resolve_recipe(recipe, overrides), grader)
     if out:
-        RunFolder(out).check(plan.recipe, plan.data_summary())
+        RunFolder(out).check(plan.recipe, plan.data)
     return plan

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from stratagem.core.config import Config, parse
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import Journal, locked
-from stratagem.core.hardware import EngineConfig
+from stratagem.core.hardware import EngineConfig, out_of_memory_explained
 from stratagem.core.models import load_prompter
 from stratagem.core.prompts import PromptFormat
 from stratagem.evaluation.config import EvalConfig
@@ -72,7 +72,7 @@ def evaluate(
         )
     loaded = Library.load(Path(library)) if library else None
     prompter = load_prompter(origin.weights, origin.prompt_with(settings.prompt), settings.engine)
-    with Grader() as grader:
+    with Grader() as grader, out_of_memory_explained():
         audits = Sources(prompter, grader, settings.seed).for_evaluation(data)
         sources = {name: found.kept for name, found in audits.items()}
         bench = Workbench(origin.weights, prompter, grader, settings.engine, settings.seed)
@@ -89,7 +89,7 @@ def build_library(
     settings = _settings(_BuildSettings, named, overrides)
     origin = find_origin(model)
     prompter = load_prompter(origin.weights, origin.prompt_with(settings.prompt), settings.engine)
-    with Grader() as grader:
+    with Grader() as grader, out_of_memory_explained():
         found = Sources(prompter, grader, settings.seed).for_training(data, need_answers=False)
         seeds, _ = split_seeds(found.kept, settings.seeds, settings.seed)
         bench = Workbench(origin.weights, prompter, grader, settings.engine, settings.seed)

@@ -12,15 +12,15 @@ Normalizer = Literal["constant", "sequence", "token"]
 
 
 class RLConfig(Config):
-    steps: int = Field(500, ge=1)
+    steps: int = Field(default=500, ge=1)
     """How many batches are sampled and trained on."""
-    batch: int = Field(128, ge=1)
+    batch: int = Field(default=128, ge=1)
     """Problems in a step."""
-    rollouts: int = Field(16, ge=2)
+    rollouts: int = Field(default=16, ge=2)
     """Rollouts of each problem."""
-    temperature: float = Field(0.8, gt=0)
+    temperature: float = Field(default=0.8, gt=0)
     """Rollouts are sampled, and scored, at this temperature."""
-    top_p: float = Field(0.95, gt=0, le=1)
+    top_p: float = Field(default=0.95, gt=0, le=1)
     """For sampling only: log-probabilities are over the whole vocabulary."""
     rewards: OneOrMore[str | Callable[..., Any]] = ("answer",)
     """`answer` is 1 for a right final answer; `module:name` is a reward function. They add up."""
@@ -35,29 +35,29 @@ class RLConfig(Config):
     `sequence` for grpo and `constant` otherwise."""
     mask_truncated: bool = False
     """Leave truncated rollouts out of the loss. They still count in the baseline."""
-    clip_low: float = Field(0.2, ge=0, le=1)
+    clip_low: float = Field(default=0.2, ge=0, le=1)
     """The probability ratio is clipped at 1 - clip_low."""
-    clip_high: float = Field(0.2, ge=0)
+    clip_high: float = Field(default=0.2, ge=0)
     """The probability ratio is clipped at 1 + clip_high."""
-    kl: float = Field(0.0, ge=0)
+    kl: float = Field(default=0.0, ge=0)
     """The weight of the KL penalty towards the model that the stage started from."""
-    mini_batch: int | None = Field(None, ge=1)
+    mini_batch: int | None = Field(default=None, ge=1)
     """Problems in an update; the whole batch by default."""
-    lr: float = Field(3e-6, ge=0)
+    lr: float = Field(default=3e-6, ge=0)
     """AdamW's peak learning rate."""
     schedule: Literal["cosine", "constant"] = "cosine"
     """The learning rate after the warm-up."""
-    warmup: float = Field(0.1, ge=0, le=1)
+    warmup: float = Field(default=0.1, ge=0, le=1)
     """The share of steps over which the learning rate rises."""
-    weight_decay: float = Field(0.0, ge=0)
+    weight_decay: float = Field(default=0.0, ge=0)
     """For matrices; norms and biases are not decayed."""
-    max_grad_norm: float = Field(1.0, gt=0)
+    max_grad_norm: float = Field(default=1.0, gt=0)
     """Gradients are scaled down to this norm."""
-    micro_batch_tokens: int | None = Field(None, ge=1)
+    micro_batch_tokens: int | None = Field(default=None, ge=1)
     """Tokens in a backward pass: 1,024 on a CPU and 8,192 elsewhere. Changes no result."""
     gradient_checkpointing: bool = False
     """Recompute activations to save memory. Changes no result."""
-    checkpoint_every: int = Field(25, ge=1)
+    checkpoint_every: int = Field(default=25, ge=1)
     """Steps between checkpoints. The newest two are kept."""
 
     @property

@@ -33,11 +33,8 @@ class Optimizer:
             parameter.register_post_accumulate_grad_hook(partial(_add_in_fp32, master))
         matrices = [master for master in self.masters.values() if master.ndim > 1]
         others = [master for master in self.masters.values() if master.ndim <= 1]
-        self.adam = torch.optim.AdamW(
-            [{"params": matrices}, {"params": others, "weight_decay": 0.0}],
-            weight_decay=config.weight_decay,
-            fused=True,
-        )
+        groups: list[dict[str, Any]] = [{"params": matrices}, {"params": others, "weight_decay": 0}]
+        self.adam = torch.optim.AdamW(groups, weight_decay=config.weight_decay, fused=True)
 
     @torch.no_grad()
     def step(self, lr: float) -> float:

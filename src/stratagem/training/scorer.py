@@ -29,7 +29,7 @@ class Scorer:
         self.head = Head(self.model, vocabulary)
         self.pack_tokens = pack_tokens or (1024 if model.device.type == "cpu" else 8192)
         self.computed_tokens = 0
-        self.tree = why_unsupported(model.config) is None
+        self.tree = why_unsupported(model) is None
         if self.tree:
             accept_layouts(self.model)
         if recompute:
@@ -40,7 +40,7 @@ class Scorer:
 
     @torch.no_grad()
     def logprobs(self, rows: Sequence[Row]) -> list[list[float]]:
-        found = {}
+        found: dict[int, Tensor] = {}
         for pack in self.packs(rows):
             counts = [len(row.targets) for row in pack.rows]
             flat = torch.empty(sum(counts), device=self.model.device)

@@ -3,7 +3,7 @@
 import copy
 import logging
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
@@ -21,6 +21,8 @@ from stratagem.training.rows import Row, normalize
 from stratagem.training.scorer import Scorer
 
 logger = logging.getLogger(__name__)
+
+Sums = defaultdict[str, float]
 
 _MOST_FAILURES_IN_A_ROW = 3
 
@@ -48,10 +50,11 @@ class Updater:
         for row, logprobs in zip(later, self.scorer.logprobs(later), strict=True):
             row.old_logprobs = logprobs
 
-        sums: Counter[str] = Counter()
+        sums: Sums = defaultdict(float)
         norms = []
         for batch in batches:
-            sums.update(self.backward(batch))
+            for name, value in self.backward(batch).items():
+                sums[name] += value
             norms.append(self._step(lr))
         finite = [norm for norm in norms if math.isfinite(norm)]
         tokens = sums["tokens"]
@@ -74,9 +77,9 @@ class Updater:
             row.reference_logprobs = logprobs
         return rows
 
-    def backward(self, rows: Sequence[Row]) -> Counter[str]:
+    def backward(self, rows: Sequence[Row]) -> Sums:
         """Add the gradient of prepared rows to the masters'; returns sums over their tokens."""
-        sums: Counter[str] = Counter()
+        sums: Sums = defaultdict(float)
         for pack in self.scorer.packs(rows):
             self.scorer.backward(pack, _PackLoss(pack, self.config, self.scorer.model.device, sums))
         return sums
@@ -95,9 +98,7 @@ class Updater:
 
 
 class _PackLoss:
-    def __init__(
-        self, pack: Pack, config: RLConfig, device: torch.device, sums: Counter[str]
-    ) -> None:
+    def __init__(self, pack: Pack, config: RLConfig, device: torch.device, sums: Sums) -> None:
         self.config, self.sums = config, sums
         columns = [
             (row.advantage * target.weight, row.scale, target.sampler_logprob, old, reference)
@@ -120,14 +121,12 @@ class _PackLoss:
         if self.config.kl:
             divergence = kl_penalty(logprobs, reference)
             losses = losses + self.config.kl * divergence
-            self.sums.update(kl=divergence.sum().item())
+            self.sums["kl"] += divergence.sum().item()
         loss = (losses * scales).sum()
         gaps = (old - sampled).abs()
-        self.sums.update(
-            loss=loss.item(),
-            tokens=len(which),
-            clipped=clipped.sum().item(),
-            gap=gaps.nansum().item(),
-            sampled=gaps.isfinite().sum().item(),
-        )
+        self.sums["loss"] += loss.item()
+        self.sums["tokens"] += len(which)
+        self.sums["clipped"] += clipped.sum().item()
+        self.sums["gap"] += gaps.nansum().item()
+        self.sums["sampled"] += gaps.isfinite().sum().item()
         return loss

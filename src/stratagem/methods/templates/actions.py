@@ -16,7 +16,7 @@ from stratagem.methods.writer import Writer
 class Action(Config):
     prompt: str
     """Injected into the response, on a new line."""
-    max_tokens: int = Field(256, ge=1)
+    max_tokens: int = Field(default=256, ge=1)
     """The cap on the step that follows the prompt."""
     stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
     """Text that ends the step, as an end-of-turn token does."""

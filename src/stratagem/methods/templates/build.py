@@ -41,8 +41,9 @@ class LibraryBuilder:
         journal.repair()
         records = {each["key"]: each for each in journal if each["settings"] == settings}
         remaining = [problem for problem in problems if problem.key not in records]
+        done = len(problems) - len(remaining)
 
-        with progress("search", len(problems), len(problems) - len(remaining)) as advance:
+        with progress("search", len(problems), done, _SEARCHES_AT_ONCE) as advance:
 
             async def search(problem: Problem) -> None:
                 records[problem.key] = {"settings": settings, **await self._search(problem)}

@@ -30,9 +30,9 @@ class Template(Config):
     actions: tuple[str, ...] = Field(min_length=1)
     pcc: float = Field(ge=0)
     """The mean count of conditions in the problems that it solved."""
-    support: int = Field(0, ge=0)
+    support: int = Field(default=0, ge=0)
     """For how many seed problems it was the best trace."""
-    reward: float | None = Field(None, ge=0, le=1)
+    reward: float | None = Field(default=None, ge=0, le=1)
     """The mean share of votes for the right answer at the end of those traces."""
     example: Example | None = None
 

@@ -16,7 +16,7 @@ from stratagem.methods.writer import Writer
 
 
 class GuidanceConfig(Config):
-    templates: int = Field(2, ge=1)
+    templates: int = Field(default=2, ge=1)
     """How many retrieved templates share a problem's rollouts."""
     train_action_prompts: bool = False
     """Give injected action prompts the rollout's advantage too."""

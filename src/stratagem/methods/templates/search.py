@@ -25,27 +25,27 @@ from stratagem.methods.writer import Writer, declared_answer
 
 
 class SearchConfig(Config):
-    seeds: int = Field(500, ge=1)
+    seeds: int = Field(default=500, ge=1)
     """How many training problems are searched. RL does not train on them."""
-    iterations: int = Field(8, ge=1)
+    iterations: int = Field(default=8, ge=1)
     """Rounds of selection, expansion, simulation and backup for each seed problem."""
-    children: int = Field(3, ge=1)
+    children: int = Field(default=3, ge=1)
     """How many actions an expansion tries."""
-    depth: int = Field(5, ge=1)
+    depth: int = Field(default=5, ge=1)
     """The most actions in a path."""
-    votes: int = Field(8, ge=1)
+    votes: int = Field(default=8, ge=1)
     """Answers sampled at a node."""
-    agreement: float = Field(0.9, ge=0, le=1)
+    agreement: float = Field(default=0.9, ge=0, le=1)
     """A path stops once more than this share of a node's answers agree."""
-    exploration: float = Field(2.0, ge=0)
+    exploration: float = Field(default=2.0, ge=0)
     """The weight of exploration in selection."""
-    backup_rate: float = Field(0.5, gt=0, le=1)
+    backup_rate: float = Field(default=0.5, gt=0, le=1)
     """How far a parent's value moves towards its child's."""
-    reward_weight: float = Field(0.95, ge=0, le=1)
+    reward_weight: float = Field(default=0.95, ge=0, le=1)
     """b in a trace's score, b * reward - (1 - b) * actions."""
-    temperature: float = Field(0.8, gt=0)
+    temperature: float = Field(default=0.8, gt=0)
     """For steps and votes."""
-    top_p: float = Field(0.95, gt=0, le=1)
+    top_p: float = Field(default=0.95, gt=0, le=1)
     """For steps and votes."""
     pcc: Estimator = "model"
     """Who counts a problem's conditions: the model, or a lexical rule, which suits small models."""
@@ -125,7 +125,7 @@ class Search:
 
     async def simulate(self, node: Node) -> list[Node]:
         """Take random actions to a terminal node. The nodes stay, so their votes are reused."""
-        path = []
+        path: list[Node] = []
         while True:
             await self._vote(node)
             if not node.terminal and not node.children:

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stratagem.core.attention import score_dtype
 from stratagem.sampling.embedded.layout import Part, Pass, Piece
 from stratagem.sampling.embedded.prefix_tree import PrefixTree
 from stratagem.sampling.embedded.request import Request
@@ -24,17 +23,17 @@ class FastEngine:
     """`rows[i]` owns row i of one shelf, and the prefix `groups[i]` owns row i of the other."""
 
     def __init__(self, model: Any, max_rows: int, cache_bytes: int) -> None:
+        self.runner = Runner(model)
         config, attention = model.config, model.base_model.layers[0].self_attn
         shape = (config.num_hidden_layers, config.num_key_value_heads, attention.head_dim)
-        self.own = Shelf(*shape, score_dtype(model), model.device)
-        self.shared = Shelf(*shape, score_dtype(model), model.device)
+        self.own = Shelf(*shape, self.runner.cache_dtype, model.device)
+        self.shared = Shelf(*shape, self.runner.cache_dtype, model.device)
         tokens = cache_bytes // self.own.token_bytes
         self.tree = PrefixTree(tokens // 4)
         # A shelf exists twice while it is resized.
         self.shelf_tokens = (tokens - self.tree.capacity) // 2
         self.max_rows = max_rows
         self.pass_tokens = 512 if model.device.type == "cpu" else 4096
-        self.runner = Runner(model)
         self.rows: list[Request] = []
         self.groups: dict[Ids, int] = {}
         self.computed_tokens = 0
@@ -86,6 +85,7 @@ class FastEngine:
     def reset(self) -> None:
         self.rows, self.groups, self._group_of = [], {}, {}
         self.tree.clear()
+        self.runner.release()
         self.own.release()
         self.shared.release()
 

@@ -16,6 +16,7 @@ class Request:
         # What the rollouts of a group have in common. The last token is left to each of them,
         # as running it gives the first logits.
         self.prefix = injected[:-1]
+        self.continues = len(injected) < len(self.context)
         self.params = params
         self.max_tokens = min(params.max_tokens, prompter.context_length - len(self.context))
         self.ids: list[int] = []

@@ -29,10 +29,7 @@ class EmbeddedSampler:
     """Steps in the event loop's own thread and never by the clock, so a seeded run repeats."""
 
     def __init__(self, model: Any, prompter: Prompter, config: EngineConfig) -> None:
-        reason = why_unsupported(model.config)
-        if model.device.type not in ("cpu", "cuda"):
-            reason = f"it runs on {model.device.type}"
-        if reason:
+        if reason := why_unsupported(model):
             logger.warning("Sampling takes the general, slower path for this model: %s.", reason)
         kind = GeneralEngine if reason else FastEngine
         self.engine = kind(model, config.max_rows, config.cache_bytes(model.device))
@@ -97,7 +94,9 @@ class EmbeddedSampler:
             before = len(self._waiting)
             await asyncio.sleep(0)
             quiet = quiet + 1 if len(self._waiting) == before else 0
-        self._waiting = deque(request for request in self._waiting if not request.over)
+        # Rollouts under way go first: their cache is still there, and results arrive steadily.
+        wanted = (request for request in self._waiting if not request.over)
+        self._waiting = deque(sorted(wanted, key=lambda request: not request.continues))
 
     @torch.inference_mode()
     def _step(self) -> bool:

@@ -1,0 +1,1 @@
+"""Speed beside other tools: `make bench`. docs/performance.md has the method."""

@@ -1,0 +1,162 @@
+"""Prints the speed table, a row as soon as it is measured."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from functools import cache
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from benchmarks.speed.workload import Workload
+from stratagem import StratagemError, load_problems
+
+Row = tuple[str, str, str, str]
+"""The work, Stratagem's figure, what it is held against, and the ratio."""
+
+
+@cache
+def measure(contender: str, work: Workload) -> dict[str, Any]:
+    """Medians over the runs, and the peak memory of them all."""
+    command = [sys.executable, "-m", "benchmarks.speed.worker", contender, json.dumps(asdict(work))]
+    done = subprocess.run(command, capture_output=True, text=True)
+    runs = [
+        json.loads(line.partition("RESULT")[2])
+        for line in done.stdout.splitlines()
+        if "RESULT" in line
+    ]
+    if done.returncode or not runs:
+        sys.exit(f"{contender} failed:\n{done.stderr[-3000:]}")
+    print(contender, json.dumps(runs), file=sys.stderr, flush=True)
+    return {
+        "seconds": median(run["seconds"] for run in runs),
+        "rate": median(run.get("tokens", 0) / run["seconds"] for run in runs),
+        "no_signal": median(run.get("no_signal", 0) for run in runs),
+        "peak_gb": max(run["peak_gb"] for run in runs),
+    }
+
+
+def rates(title: str, work: Workload, peer: str, name: str, ours: str = "ours:sampling") -> Row:
+    own, other = measure(ours, work)["rate"], measure(peer, work)["rate"]
+    return title, f"{own:,.0f} tokens/s", f"{name}, {other:,.0f} tokens/s", f"{own / other:.2f}x"
+
+
+def cost(figures: dict[str, Any]) -> str:
+    return f"{figures['seconds']:.1f} s, {figures['peak_gb']:.1f} GB"
+
+
+def sampling(work: Workload) -> Iterator[Row]:
+    yield rates("Sampling 8 x 16 x 128", work, "peers:generate", "`generate`")
+
+
+def engines(work: Workload) -> Iterator[Row]:
+    yield rates("Sampling 8 x 16 x 128", work, "peers:generate_batch", "`generate_batch`")
+    if "VLLM_PYTHON" in os.environ:
+        yield rates("Sampling 8 x 16 x 128", work, "peers:vllm", "vLLM")
+    else:
+        yield "Sampling 8 x 16 x 128", "", "vLLM: not run, as VLLM_PYTHON is unset", ""
+
+
+def limit(work: Workload) -> Iterator[Row]:
+    yield rates("Sampling 8 x 16 x 128", work, "ours:matrix_products", "Its matrix products alone")
+
+
+def guided(work: Workload) -> Iterator[Row]:
+    own, plain = (measure(f"ours:{name}", work)["rate"] for name in ("guided_sampling", "sampling"))
+    times = f"{1000 / own:.2f} ms a token", f"Unguided, {1000 / plain:.2f} ms"
+    yield "Guided rollouts of 3 and 5 actions", *times, f"{plain / own:.2f}x the time"
+
+
+def step(work: Workload) -> Iterator[Row]:
+    work = replace(work, data=source("mawps", "ChilleD/SVAMP::split=test", 2), samples=8)
+    for contender, rewards in [("ours:step", "real rewards"), ("ours:dense_step", "dense rewards")]:
+        own, trl = measure(contender, work), measure("peers:trl_step", work)
+        yield (
+            f"GRPO step 8 x 8 x up to 128, {rewards} ({own['no_signal']:.0%} of groups skipped)",
+            cost(own),
+            f"TRL, {cost(trl)}",
+            f"{trl['seconds'] / own['seconds']:.2f}x, "
+            f"in {own['peak_gb'] / trl['peak_gb']:.0%} of the memory",
+        )
+
+
+def larger(work: Workload) -> Iterator[Row]:
+    once = replace(work, samples=8, repeats=1)
+    bigger = replace(once, model="HuggingFaceTB/SmolLM2-360M-Instruct", tokens=64)
+    yield rates("360M model, 8 x 8 x 64, one run", bigger, "peers:generate", "`generate`")
+    long = replace(once, prompts=1, tokens=1024)
+    yield rates("Long case, 1 x 8 x 1,024, one run", long, "peers:generate", "`generate`")
+    title = "4,096 tokens backward with 151,936 words, one run"
+    yield title, cost(measure("ours:large_vocabulary", once)), "Its fp32 logits alone, 2.5 GB", ""
+
+
+def growth(work: Workload) -> Iterator[Row]:
+    small = replace(work, prompts=3, samples=4, tokens=32, repeats=1)
+    base = measure("ours:dense_step", small)
+    for name, grown in [
+        ("30 x 4", replace(small, prompts=30)),
+        ("3 x 40", replace(small, samples=40)),
+    ]:
+        own = measure("ours:dense_step", grown)
+        ratio = f"{own['seconds'] / base['seconds']:.1f}x the time"
+        yield f"Dense step {name} x 32, one run", cost(own), f"3 x 4 x 32, {cost(base)}", ratio
+
+
+def timed(*arguments: str) -> float:
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "stratagem", *arguments], check=True, capture_output=True)
+    return time.perf_counter() - started
+
+
+def start(_: Workload) -> Iterator[Row]:
+    yield "`stratagem --help`", f"{median(timed('--help') for _ in range(9)):.2f} s", "", ""
+
+
+def demo(_: Workload) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        minutes = timed("run", "demo", "--out", folder) / 60
+        stages = json.loads(Path(folder, "summary.json").read_text())["stages"]
+    gain = f"{stages['before']['accuracy']:.1%} to {stages['after']['accuracy']:.1%}"
+    yield "The demo, one run", f"{minutes:.1f} minutes; accuracy {gain}", "", ""
+
+
+@cache
+def source(name: str, hub: str, difficulty: int) -> str:
+    """A local copy, else the hub's, else generated problems of about the same length."""
+    folder = os.environ.get("STRATAGEM_TEST_DATA")
+    chosen = str(Path(folder, "data", name, "test.jsonl")) if folder else hub
+    try:
+        load_problems(chosen)
+    except StratagemError:
+        print(f"Cannot load {chosen}; generated problems stand in for it.", file=sys.stderr)
+        return f"arithmetic::difficulty={difficulty}"
+    return chosen
+
+
+PARTS = {
+    part.__name__: part
+    for part in (start, sampling, limit, guided, engines, step, larger, growth, demo)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--dtype", choices=["auto", "bfloat16", "float32"], default="auto")
+    options = parser.parse_args()
+    work = Workload(source("gsm8k", "gsm8k", 7), options.dtype, options.repeats)
+    print("| Work | Stratagem | Beside | Ratio |\n|---|---|---|---|")
+    for name in options.only:
+        for row in PARTS[name](work):
+            print("|", " | ".join(row), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

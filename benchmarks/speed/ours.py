@@ -1,0 +1,137 @@
+"""Stratagem's side of each comparison."""
+
+import asyncio
+import time
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, Qwen2Config
+
+from benchmarks.speed.workload import TEMPERATURE, TOP_P, Workload, emit, report
+from stratagem import Problem, load_problems
+from stratagem.core.hardware import EngineConfig
+from stratagem.core.models import load_model, load_prompter
+from stratagem.core.prompts import Prompter, PromptFormat
+from stratagem.core.seeds import derive_seed
+from stratagem.grading import Grader
+from stratagem.methods.base import Method
+from stratagem.methods.plain import Plain
+from stratagem.methods.templates.actions import DEFAULT_ACTIONS
+from stratagem.methods.templates.library import Library, Template
+from stratagem.methods.templates.rollout import GuidanceConfig, Guided
+from stratagem.methods.writer import Writer
+from stratagem.sampling.embedded import EmbeddedSampler
+from stratagem.sampling.embedded.fused import PackedLinear
+from stratagem.training.config import RLConfig
+from stratagem.training.loop import Trainer
+from stratagem.training.rows import Row, Target
+from stratagem.training.scorer import Scorer
+
+
+def engine_for(work: Workload) -> EngineConfig:
+    return EngineConfig.model_validate({"device": "cpu", "dtype": work.dtype})
+
+
+def prompter_for(work: Workload) -> Prompter:
+    """No answer cue, as the peers have none."""
+    format = PromptFormat(max_tokens=work.tokens, answer_cue="")
+    return load_prompter(work.model, format, engine_for(work))
+
+
+def problems_for(work: Workload, batch: int = 0) -> list[Problem]:
+    return load_problems(work.data)[batch * work.prompts : (batch + 1) * work.prompts]
+
+
+def prompt_ids(work: Workload) -> list[list[int]]:
+    prompter = prompter_for(work)
+    return [list(prompter.prompt(problem).ids) for problem in problems_for(work)]
+
+
+def sampling(work: Workload, guided: bool = False) -> None:
+    """Every sequence runs to the cap, as the peers' do, so that all do the same work."""
+    prompter, engine = prompter_for(work), engine_for(work)
+    prompter.eos_ids = frozenset()
+    sampler = EmbeddedSampler(load_model(work.model, engine), prompter, engine)
+    writer = Writer(sampler, prompter, TEMPERATURE, TOP_P)
+    method = _guided(writer, work.tokens) if guided else Plain(writer)
+    problems = problems_for(work)
+
+    async def rollouts(problems: list[Problem], samples: int, repeat: int) -> int:
+        seeds = [(p, n, derive_seed(repeat, p.id, n)) for p in problems for n in range(samples)]
+        written = await asyncio.gather(*(method.rollout(*each) for each in seeds))
+        sampler.release()
+        return sum(trajectory.sampled_tokens for trajectory in written)
+
+    report(lambda n: {"tokens": asyncio.run(rollouts(problems, work.samples, n))}, work.repeats)
+
+
+def guided_sampling(work: Workload) -> None:
+    sampling(work, guided=True)
+
+
+def _guided(writer: Writer, tokens: int) -> Method:
+    """Templates of three and of five default actions, which share the cap evenly."""
+    actions = {
+        name: a.but(max_tokens=-(-tokens // 5), stop=()) for name, a in DEFAULT_ACTIONS.items()
+    }
+    actions["CoT"] = DEFAULT_ACTIONS["CoT"]
+    sequences = [("SA", "OST", "CoT"), ("DC", "OST", "OST", "SR", "CoT")]
+    templates = tuple(Template(actions=sequence, pcc=1) for sequence in sequences)
+    return Guided(writer, Library(actions=actions, templates=templates), GuidanceConfig())
+
+
+def matrix_products(work: Workload) -> None:
+    """Only the linear layers of one decoding pass: the limit for this model on this machine."""
+    engine, rows = engine_for(work), min(work.prompts * work.samples, 128)
+    sampler: Any = EmbeddedSampler(load_model(work.model, engine), prompter_for(work), engine)
+    model = sampler.engine.runner.model
+    layers = [m for m in model.modules() if isinstance(m, PackedLinear | torch.nn.Linear)]
+    widths = [getattr(layer, "sources", [layer])[0].in_features for layer in layers]
+    inputs = {width: torch.randn(rows, width, dtype=model.dtype) for width in widths}
+
+    @torch.inference_mode()
+    def passes(_: int) -> dict[str, int]:
+        for layer, width in list(zip(layers, widths, strict=True)) * 12:
+            layer(inputs[width])
+        return {"tokens": rows * 12}
+
+    report(passes, work.repeats)
+
+
+def step(work: Workload, reward: Any = "answer") -> None:
+    config = RLConfig(
+        batch=work.prompts, rollouts=work.samples, algorithm="grpo", lr=1e-6, rewards=(reward,)
+    )
+    engine = engine_for(work)
+    model = load_model(work.model, engine, torch.float32)
+    with Grader() as grader:
+        trainer = Trainer(model, prompter_for(work), grader, Plain, config, engine, seed=0)
+        for number in range(work.repeats):
+            problems, started = problems_for(work, number), time.perf_counter()
+            _, metrics = trainer.step(problems, number + 1)
+            emit(
+                {"seconds": time.perf_counter() - started, "tokens": metrics["tokens"]["sampled"]}
+                | {"no_signal": metrics["no_signal"], "phases": metrics["seconds"]}
+            )
+
+
+def dense_step(work: Workload) -> None:
+    """A pseudo-random reward, which leaves no group to skip."""
+    step(work, lambda problem, response: derive_seed(response) / 2**63)
+
+
+def large_vocabulary(work: Workload) -> None:
+    """One row of 4,096 tokens backward through two layers with Qwen's 151,936 words."""
+    shape = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 2}
+    config = Qwen2Config(**shape, num_attention_heads=4, num_key_value_heads=2)
+    model = AutoModelForCausalLM.from_config(config, dtype=engine_for(work).torch_dtype())
+    ids = torch.randint(config.vocab_size, (4097,)).tolist()
+    row = Row(ids[:-1], [Target(at, token, 1.0, 1.0, 0.0) for at, token in enumerate(ids[1:])], 1.0)
+    scorer = Scorer(model, config.vocab_size)
+
+    def backward(_: int) -> dict[str, int]:
+        for pack in scorer.packs([row]):
+            scorer.backward(pack, lambda _, logprobs: -logprobs.sum())
+        return {"tokens": len(row.targets)}
+
+    report(backward, work.repeats)
