@@ -58,7 +58,7 @@ def test_the_same_call_again_does_only_what_is_missing(finished, recipe, tmp_pat
     added = {"stages.unguided.kind": "eval", "engine.max_rows": 7}
     summary = stratagem.run(recipe, out, added)
     assert summary["stages"].pop("unguided")["guided"] is False
-    assert summary == finished[1]
+    assert summary["stages"] == finished[1]["stages"]
 
 
 @pytest.mark.parametrize(
@@ -75,6 +75,14 @@ def test_a_changed_recipe_is_refused_by_name_and_nothing_is_lost(finished, recip
     with pytest.raises(StratagemError, match=message):
         stratagem.run(recipe, out, change)
     assert (out / "recipe.toml").read_text() == stored
+
+
+def test_an_edit_to_the_runs_own_recipe_file_is_noticed(finished, tmp_path):
+    out = shutil.copytree(finished[0], tmp_path / "copy")
+    stored = out / "recipe.toml"
+    stored.write_text(stored.read_text().replace("lr = 0.01", "lr = 0.5"))
+    with pytest.raises(StratagemError, match=r"lr was 0\.01"):
+        stratagem.run(stored, out)
 
 
 def test_changed_data_is_refused(recipe, tmp_path):
@@ -135,16 +143,12 @@ def test_an_edited_library_takes_the_place_of_the_search(finished, recipe, tmp_p
 
 def test_python_callers_pass_data_and_trl_style_rewards_as_they_are(recipe, tmp_path):
     def weighted(completions, worth, **_):
-        return [
-            len(str(completion)) % 2 * w for completion, w in zip(completions, worth, strict=True)
-        ]
+        return [w for _, w in zip(completions, worth, strict=True)]
 
-    data = Dataset.from_dict(
-        {"question": ["Ada?", "Leo?"], "answer": [1, 2], "worth": [10.0, 10.0]}
-    )
+    data = Dataset.from_dict({"question": ["Ada?", "Leo?"], "answer": [1, 2], "worth": [3.0, 10.0]})
     stratagem.run(recipe, tmp_path, ONLY_RL | {"data.train": data, "stages.rl.rewards": weighted})
     rewards = {r["rewards"]["weighted"] for r in Journal(tmp_path / "rl" / "trajectories.jsonl")}
-    assert rewards == {0, 10}
+    assert rewards == {3, 10}
 
 
 def test_a_recipe_names_a_users_method_actions_and_reward(recipe, tmp_path, monkeypatch):

@@ -30,7 +30,7 @@ def command(
     assignments: Assignments = None,
     json: Json = False,
 ) -> None:
-    """Measure a model's accuracy, with its interval and its cost in tokens."""
+    """Measure accuracy, with its interval and its tokens."""
     from stratagem.runs.overrides import parse_assignments
     from stratagem.runs.standalone import evaluate
 

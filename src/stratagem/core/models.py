@@ -39,6 +39,8 @@ def load_model(name: str, engine: EngineConfig, dtype: torch.dtype | None = None
     device = engine.torch_device()
     if device.type == "cpu":
         reuse_freed_memory()
+    elif device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)
     with _explained(name):
         model = AutoModelForCausalLM.from_pretrained(
             name, dtype=dtype or engine.torch_dtype(), trust_remote_code=engine.trust_remote_code

@@ -2,14 +2,14 @@
 
 import platform
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stratagem.core.config import differences, flatten, parse
 from stratagem.core.errors import StratagemError
-from stratagem.core.files import read_json, read_toml, write_json, write_text
+from stratagem.core.files import read_json, write_json, write_text
 from stratagem.core.prompts import PromptFormat
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class RunFolder:
 
     @property
     def exists(self) -> bool:
-        return self._summary.is_file()
+        return self._summary.is_file() and "recipe" in self.summary()
 
     def summary(self) -> dict[str, Any]:
         return read_json(self._summary, FORMAT)
@@ -48,10 +48,11 @@ class RunFolder:
                     f"{self.path} exists and is not a run folder. Choose a new or empty folder."
                 )
             return
-        started = [name for name in self._stored().get("stages", {}) if self._started(name)]
+        stored = recipe.stored(self._stored(), str(self._summary))
+        started = [name for name in stored.stages if self._started(name)]
         if not started:
             return
-        before, after = (_binding(each, started) for each in (self._stored(), recipe.document()))
+        before, after = (_binding(each.document(), started) for each in (stored, recipe))
         if changed := differences(before, after):
             raise StratagemError(
                 f"{self.path} holds a run of another recipe: {changed}. Choose another --out "
@@ -66,12 +67,11 @@ class RunFolder:
                 )
 
     def begin(self, recipe: "Recipe", data: Mapping[str, Any]) -> None:
-        versions = {"python": platform.python_version()} | {
-            name: version(name) for name in _PACKAGES
-        }
+        versions = {name: version(name) for name in _PACKAGES}
+        versions["python"] = platform.python_version()
         summary = {"format": FORMAT, "versions": versions, "stages": {}}
         summary = self.summary() if self.exists else summary
-        write_json(self._summary, summary | {"data": data})
+        write_json(self._summary, summary | {"data": data, "recipe": recipe.document()})
         write_text(self.recipe, recipe.toml())
 
     def finish_stage(self, name: str, results: Mapping[str, Any]) -> None:
@@ -80,7 +80,7 @@ class RunFolder:
         write_json(self._summary, summary)
 
     def trained_model(self) -> Path | None:
-        trained = [results["model"] for results in self._results() if "model" in results]
+        trained = [each["model"] for each in self.summary()["stages"].values() if "model" in each]
         return self.path / trained[-1] if trained else None
 
     def last_evaluation(self) -> Path:
@@ -103,15 +103,13 @@ class RunFolder:
                 )
         return Origin(
             weights=str(trained) if trained else find_origin(recipe["model"]).weights,
-            prompt=parse(PromptFormat, recipe["prompt"], str(self.recipe), "prompt"),
+            prompt=parse(PromptFormat, recipe["prompt"], str(self._summary), "prompt"),
             library=self.library if self.library.is_file() else None,
         )
 
     def _stored(self) -> dict[str, Any]:
-        return read_toml(self.recipe, FORMAT) if self.recipe.exists() else {}
-
-    def _results(self) -> list[dict[str, Any]]:
-        return list(self.summary()["stages"].values())
+        """Not from recipe.toml, which a user may edit and run again."""
+        return dict(self.summary()["recipe"])
 
     def _started(self, stage: str) -> bool:
         """Whether the stage has work that a changed recipe would spoil. A search's journal notices
@@ -133,7 +131,7 @@ class Origin:
     """What `model` names: weights and, from a run folder, their prompt format and library."""
 
     weights: str
-    prompt: PromptFormat = PromptFormat()  # noqa: RUF009
+    prompt: PromptFormat = field(default_factory=PromptFormat)
     library: Path | None = None
 
     def prompt_with(self, chosen: PromptFormat) -> PromptFormat:
@@ -143,6 +141,6 @@ class Origin:
 def find_origin(model: str) -> Origin:
     path = Path(model).expanduser()
     folder = RunFolder(path)
-    if folder.exists and folder.recipe.is_file():
+    if folder.exists:
         return folder.origin()
     return Origin(str(path) if path.is_dir() else model)

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import tomlkit
 from pydantic import Field, field_serializer, field_validator, model_validator
 
-from stratagem.core.config import Config
+from stratagem.core.config import Config, parse
 from stratagem.core.errors import StratagemError, suggest
 from stratagem.core.hardware import EngineConfig
 from stratagem.core.plugins import load_plugin
@@ -118,6 +118,13 @@ class Recipe(Config):
         if sum(isinstance(stage, LibraryStage) for stage in stages.values()) > 1:
             raise ValueError("a run has one library. Keep one stage of that kind.")
         return stages
+
+    @classmethod
+    def stored(cls, document: dict[str, Any], place: str) -> Self:
+        """Read back what `document` gave, in this release or an earlier one."""
+        tables = document["stages"].items()
+        stages = {name: parse(STAGE_KINDS[table["kind"]], table, place) for name, table in tables}
+        return parse(cls, document | {"stages": stages}, place)
 
     def document(self) -> dict[str, Any]:
         """Every key with its value, so that a later change of a default cannot change the run."""

@@ -12,8 +12,12 @@ logger = logging.getLogger(__name__)
 
 
 def record(work: Callable[[], Tensor]) -> Callable[[], Tensor]:
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    # Libraries set themselves up on their first use of a stream, which cannot be recorded.
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        work()
+    with torch.cuda.graph(graph, stream=stream):
         output = work()
 
     def replay() -> Tensor:
