@@ -1,4 +1,4 @@
-"""The other tools, each at the best settings that we found for it on a CPU."""
+"""The other tools, with settings that suit a CPU."""
 
 import json
 import os
