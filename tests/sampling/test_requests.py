@@ -8,7 +8,7 @@ from stratagem.core.errors import StratagemError
 from stratagem.core.sampler import SamplingParams
 from stratagem.core.trajectory import context_ids
 from stratagem.sampling.embedded import sampler as sampler_module
-from tests.support import injected, sample, sampler_for, tiny_model, tiny_prompter, together
+from tests.support import gap, injected, sample, sampler_for, tiny_model, tiny_prompter, together
 
 CONTEXT = [injected(*range(10, 50))]
 ENGINES = ["llama", "gpt2"]
@@ -28,10 +28,20 @@ def saying(monkeypatch, architecture, ids, prompter=None, **changes):
     return sampler_for(tiny_model(architecture, **changes), prompter)
 
 
-def test_a_shared_prefix_is_computed_once():
+@pytest.mark.parametrize("temperature", [0, 0.3, 1])
+def test_whatever_rollouts_have_in_common_is_computed_once(temperature):
+    model = tiny_model()
+    sampler = sampler_for(model)
+    spans = together(*(sample(sampler, CONTEXT, 8, n, temperature=temperature) for n in range(16)))
+    histories = {span.ids[:length] for span in spans for length in range(len(span.ids))}
+    assert sampler.engine.computed_tokens == 39 + len(histories)
+    assert max(gap(model, CONTEXT, span) for span in spans) < 1e-4
+
+
+def test_rollouts_that_share_their_tokens_keep_their_own_caps():
     sampler = sampler_for(tiny_model())
-    spans = together(*(sample(sampler, CONTEXT, seed=seed) for seed in range(16)))
-    assert sampler.engine.computed_tokens == 39 + sum(len(span.ids) for span in spans)
+    spans = together(*(sample(sampler, CONTEXT, cap, temperature=0) for cap in (2, 9, 5)))
+    assert [span.ids for span in spans] == [spans[1].ids[:cap] for cap in (2, 9, 5)]
 
 
 def test_the_cache_survives_between_steps_and_branches():
@@ -39,8 +49,8 @@ def test_the_cache_survives_between_steps_and_branches():
     [first] = together(sample(sampler, CONTEXT, 20))
     before, context = sampler.engine.computed_tokens, [*CONTEXT, first, injected(*range(60, 70))]
     together(*(sample(sampler, context, 1, seed) for seed in range(4)))
-    # The first step's last token and nine injected ones run once, and the tenth for each branch.
-    assert sampler.engine.computed_tokens - before == 10 + 4
+    # The first step's last token and nine injected ones run once, and the tenth for all branches.
+    assert sampler.engine.computed_tokens - before == 10 + 1
 
 
 @pytest.mark.parametrize("architecture", ENGINES)

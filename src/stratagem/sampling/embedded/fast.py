@@ -14,13 +14,15 @@ from stratagem.sampling.embedded.runner import Runner
 from stratagem.sampling.embedded.shelf import Shelf, standard_length, standard_rows
 
 Ids = tuple[int, ...]
+Lane = list[Request]
+"""Requests whose tokens are the same so far. They are computed once, until they part."""
 
 # Sequences that agree on this many uncached tokens take turns, so that those run once.
 _WORTH_SHARING = 4
 
 
 class FastEngine:
-    """`rows[i]` owns row i of one shelf, and the prefix `groups[i]` owns row i of the other."""
+    """`lanes[i]` owns row i of one shelf, and the prefix `groups[i]` owns row i of the other."""
 
     def __init__(self, model: Any, max_rows: int, cache_bytes: int) -> None:
         self.runner = Runner(model)
@@ -34,24 +36,29 @@ class FastEngine:
         self.shelf_tokens = (tokens - self.tree.capacity) // 2
         self.max_rows = max_rows
         self.pass_tokens = 512 if model.device.type == "cpu" else 4096
-        self.rows: list[Request] = []
+        self.lanes: list[Lane] = []
         self.groups: dict[Ids, int] = {}
         self.computed_tokens = 0
         self._group_of: dict[Request, int] = {}
         self._awaited: list[Request] = []
 
+    @property
+    def rows(self) -> list[Request]:
+        return [request for lane in self.lanes for request in lane]
+
     def step(self, waiting: deque[Request]) -> Tensor:
         """Admit what fits, and give the next-token logits of `rows`."""
-        first_new = len(self.rows)
+        first_new = len(self.lanes)
         admitted = self._admit(waiting) if waiting else []
-        if admitted or self._group_of.keys() != set(self.rows):
-            self._seat_groups([request for request, _, _ in admitted])
-        self.rows += [request for request, _, _ in admitted]
-        longest = max(request.last_position - len(request.prefix) for request in self.rows) + 1
-        self.own.fit(len(self.rows), longest, live=first_new)
+        self.lanes += [lane for lane, _, _ in admitted]
+        requests, leaders = self.rows, [lane[0] for lane in self.lanes]
+        if self._group_of.keys() != set(requests):
+            self._seat_groups(requests)
+        # There is a row for every request, as any of them may part from its lane.
+        self.own.fit(len(requests), max(map(_own_length, leaders)) + 1, live=first_new)
 
         injected = []
-        for row, (request, known, states) in enumerate(admitted, first_new):
+        for row, ((request, *_), known, states) in enumerate(admitted, first_new):
             self.own.fill(row, states)
             if missing := request.context[known:-1]:
                 injected.append((row, self._piece(request, missing, known)))
@@ -59,31 +66,41 @@ class FastEngine:
         for row, pieces in chunks[:-1]:
             self.runner.prefill(Pass([Part(pieces, row, self.own, self.shared)], pieces))
 
-        pieces = [self._piece(r, (r.last_token,), r.last_position) for r in self.rows]
+        pieces = [self._piece(r, (r.last_token,), r.last_position) for r in leaders]
         pieces += [Piece((0,), 0, group=-1)] * (standard_rows(len(pieces)) - len(pieces))
         parts = [Part(pieces, 0, self.own, self.shared)]
         # The last injected text rides along with the decoding rows, to save a pass.
         for row, riders in chunks[-1:]:
             parts.append(Part(riders, row, self.own, self.shared))
             pieces += riders
-        self.computed_tokens += len(self.rows)
-        return self.runner.logits(Pass(parts, pieces))[: len(self.rows)]
+        self.computed_tokens += len(leaders)
+        logits = self.runner.logits(Pass(parts, pieces))
+        if len(leaders) == len(requests):
+            return logits[: len(requests)]
+        return logits[[row for row, lane in enumerate(self.lanes) for _ in lane]]
 
     def retire(self) -> None:
-        """Keep the states of the rows that are over, and give their places to the last rows."""
-        for row in reversed(range(len(self.rows))):
-            request = self.rows[row]
-            if request.over or request in self._awaited:
+        """Keep the states of requests that are over, split lanes that part, and close the gaps."""
+        for row in reversed(range(len(self.lanes))):
+            lane = self.lanes[row]
+            if any(request.over or request in self._awaited for request in lane):
                 self._store(row)
-            if request.over:
-                last = self.rows.pop()
-                if last is not request:
-                    self.own.move(len(self.rows), row, last.last_position - len(last.prefix))
-                    self.rows[row] = last
+            branches: dict[int, Lane] = {}
+            for request in lane:
+                if not request.over:
+                    branches.setdefault(request.last_token, []).append(request)
+            if branches:
+                self.lanes[row], *parted = branches.values()
+                for branch in parted:
+                    self.own.move(row, len(self.lanes), _own_length(branch[0]))
+                    self.lanes.append(branch)
+            elif (last := self.lanes.pop()) is not lane:
+                self.own.move(len(self.lanes), row, _own_length(last[0]))
+                self.lanes[row] = last
         self._awaited.clear()
 
     def reset(self) -> None:
-        self.rows, self.groups, self._group_of = [], {}, {}
+        self.lanes, self.groups, self._group_of = [], {}, {}
         self.tree.clear()
         self.runner.release()
         self.own.release()
@@ -92,15 +109,16 @@ class FastEngine:
     def refresh(self) -> None:
         self.runner.refresh()
 
-    def _admit(self, waiting: deque[Request]) -> list[tuple[Request, int, list[Tensor]]]:
-        """Take requests in order, each with the states that the tree has for it."""
-        admitted: list[tuple[Request, int, list[Tensor]]] = []
+    def _admit(self, waiting: deque[Request]) -> list[tuple[Lane, int, list[Tensor]]]:
+        """Take requests in order, as lanes with the states that the tree has for them."""
+        admitted: dict[tuple[Ids, int], tuple[Lane, int, list[Tensor]]] = {}
         deferred = []
         leaders: dict[Ids, Request] = {}
-        prefixes = {request.prefix for request in self.rows}
-        longest = max(map(_final_length, self.rows), default=0)
+        running = self.rows
+        rows, prefixes = len(running), {request.prefix for request in running}
+        longest = max(map(_final_length, running), default=0)
         longest_prefix = max(map(len, prefixes), default=0)
-        while waiting and (rows := len(self.rows) + len(admitted)) < self.max_rows:
+        while waiting and rows < self.max_rows:
             request = waiting[0]
             longest = max(longest, _final_length(request))
             longest_prefix = max(longest_prefix, len(request.prefix))
@@ -110,6 +128,11 @@ class FastEngine:
             if rows and needed > self.shelf_tokens:
                 break
             waiting.popleft()
+            key = request.context, len(request.prefix)
+            if key in admitted:
+                admitted[key][0].append(request)
+                rows += 1
+                continue
             known, states = self.tree.lookup(request.context[:-1], start=len(request.prefix))
             if known + _WORTH_SHARING < len(request.context):
                 leader = leaders.setdefault(request.context[: known + _WORTH_SHARING], request)
@@ -117,13 +140,13 @@ class FastEngine:
                     self._awaited.append(leader)
                     deferred.append(request)
                     continue
-            admitted.append((request, known, states))
+            admitted[key] = [request], known, states
+            rows += 1
         waiting.extendleft(reversed(deferred))
         # Rows with text to take in come last, side by side.
-        return sorted(admitted, key=lambda entry: len(entry[0].context) - entry[1])
+        return sorted(admitted.values(), key=lambda entry: len(entry[0][0].context) - entry[1])
 
-    def _seat_groups(self, arriving: Sequence[Request]) -> None:
-        requests = [*self.rows, *arriving]
+    def _seat_groups(self, requests: Sequence[Request]) -> None:
         wanted = dict.fromkeys(request.prefix for request in requests)
         free = sorted(row for prefix, row in self.groups.items() if prefix not in wanted)
         self.groups = {prefix: row for prefix, row in self.groups.items() if prefix in wanted}
@@ -177,7 +200,7 @@ class FastEngine:
         return Piece(ids, position, len(request.prefix), self._group_of[request])
 
     def _store(self, row: int) -> None:
-        request = self.rows[row]
+        request = self.lanes[row][0]
         ids, split = (*request.context, *request.ids)[:-1], len(request.prefix)
 
         def states_from(start: int) -> Tensor:
@@ -186,6 +209,11 @@ class FastEngine:
             return torch.cat([prefix, rest], dim=3)
 
         self.tree.store(ids, states_from)
+
+
+def _own_length(request: Request) -> int:
+    """The tokens after the prefix whose states are known."""
+    return request.last_position - len(request.prefix)
 
 
 def _final_length(request: Request) -> int:
