@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.speed.workload import Workload
+from benchmarks.speed.workload import PEER_SETTINGS, Workload
 from stratagem import StratagemError, load_problems
 
 Row = tuple[str, str, str, str]
@@ -55,8 +55,15 @@ def sampling(work: Workload) -> Iterator[Row]:
     yield rates("Sampling 8 x 16 x 128", work, "peers:generate", "`generate`")
 
 
-def engines(work: Workload) -> Iterator[Row]:
-    yield rates("Sampling 8 x 16 x 128", work, "peers:generate_batch", "`generate_batch`")
+def generate_batch(work: Workload) -> Iterator[Row]:
+    own = measure("ours:sampling", work)["rate"]
+    # The slower of transformers' two ways decides no ratio that matters, and takes the longest.
+    other = measure("peers:generate_batch", replace(work, repeats=1))["rate"]
+    beside = f"`generate_batch`, one run, {other:,.0f} tokens/s"
+    yield "Sampling 8 x 16 x 128", f"{own:,.0f} tokens/s", beside, f"{own / other:.2f}x"
+
+
+def vllm(work: Workload) -> Iterator[Row]:
     if "VLLM_PYTHON" in os.environ:
         yield rates("Sampling 8 x 16 x 128", work, "peers:vllm", "vLLM")
     else:
@@ -108,6 +115,16 @@ def growth(work: Workload) -> Iterator[Row]:
         yield f"Dense step {name} x 32, one run", cost(own), f"3 x 4 x 32, {cost(base)}", ratio
 
 
+def settings(work: Workload) -> Iterator[Row]:
+    """The search behind each peer's settings, on less work."""
+    for peer, tried in PEER_SETTINGS.items():
+        prompts, samples = (2, 8) if peer == "trl_step" else (4, 16)
+        small = replace(work, prompts=prompts, samples=samples, tokens=24, repeats=1)
+        for name in tried:
+            figures = measure(f"peers:{peer}", replace(small, settings=name))
+            yield f"{prompts} x {samples} x 24, one run", "", f"{peer}, {name}: {cost(figures)}", ""
+
+
 def timed(*arguments: str) -> float:
     started = time.perf_counter()
     subprocess.run([sys.executable, "-m", "stratagem", *arguments], check=True, capture_output=True)
@@ -139,15 +156,13 @@ def source(name: str, hub: str, difficulty: int) -> str:
     return chosen
 
 
-PARTS = {
-    part.__name__: part
-    for part in (start, sampling, limit, guided, engines, step, larger, growth, demo)
-}
+_TABLE = (start, sampling, limit, guided, vllm, generate_batch, step, larger, growth, demo)
+PARTS = {part.__name__: part for part in (*_TABLE, settings)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS)[:-1])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--dtype", choices=["auto", "bfloat16", "float32"], default="auto")
     options = parser.parse_args()

@@ -13,7 +13,7 @@ import torch
 from transformers import AutoModelForCausalLM, GenerationConfig, TrainerCallback
 
 from benchmarks.speed.ours import engine_for, problems_for, prompt_ids, prompter_for
-from benchmarks.speed.workload import TEMPERATURE, TOP_P, Workload, emit, report
+from benchmarks.speed.workload import TEMPERATURE, TOP_P, Workload, emit, peer_settings, report
 from stratagem import Problem
 from stratagem.core.hardware import reuse_freed_memory
 from stratagem.grading import Grader
@@ -32,11 +32,15 @@ def _generation(work: Workload, **more: Any) -> GenerationConfig:
 
 def generate(work: Workload) -> None:
     model, prompts = _model(work), prompt_ids(work)
+    settings = peer_settings("generate", work)
+    model.set_attn_implementation(settings["attention"])
     model.generation_config.eos_token_id = None
     width = max(map(len, prompts))
     ids = torch.tensor([[0] * (width - len(prompt)) + prompt for prompt in prompts])
     mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts])
-    config = _generation(work, num_return_sequences=work.samples)
+    config = _generation(
+        work, num_return_sequences=work.samples, cache_implementation=settings["cache"]
+    )
 
     def run(_: int) -> dict[str, int]:
         output = model.generate(ids, attention_mask=mask, generation_config=config)
@@ -50,9 +54,10 @@ def generate_batch(work: Workload) -> None:
 
     model, prompts = _model(work), prompt_ids(work)
     config = _generation(work, num_return_sequences=work.samples, eos_token_id=-1)
+    settings = peer_settings("generate_batch", work)
 
     def run(_: int) -> dict[str, int]:
-        batching = ContinuousBatchingConfig(page_size=16, num_blocks=2048, max_batch_tokens=256)
+        batching = ContinuousBatchingConfig(num_blocks=32768 // settings["page_size"], **settings)
         outputs = model.generate_batch(prompts, config, batching, warmup=False)
         return {"tokens": sum(len(output.generated_tokens) for output in outputs.values())}
 
@@ -88,6 +93,7 @@ def trl_step(work: Workload) -> None:
     from trl import GRPOConfig, GRPOTrainer
 
     prompter, grader = prompter_for(work), Grader()
+    micro_batch = peer_settings("trl_step", work)["rows"]
     problems = [problem for n in range(work.repeats) for problem in problems_for(work, n)]
     rows = [{"prompt": prompter.messages(problem), "gold": problem.answer} for problem in problems]
 
@@ -101,8 +107,8 @@ def trl_step(work: Workload) -> None:
             output_dir=folder,
             max_steps=work.repeats,
             num_generations=work.samples,
-            per_device_train_batch_size=work.samples,
-            gradient_accumulation_steps=work.prompts,
+            per_device_train_batch_size=micro_batch,
+            gradient_accumulation_steps=work.prompts * work.samples // micro_batch,
             max_completion_length=work.tokens,
             temperature=TEMPERATURE,
             top_p=TOP_P,

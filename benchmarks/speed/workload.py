@@ -10,6 +10,24 @@ from typing import Any
 
 TEMPERATURE, TOP_P = 0.8, 0.95
 
+# What `--only settings` tries for each peer. The fastest stands first.
+PEER_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
+    "generate": {
+        "SDPA, static cache": {"attention": "sdpa", "cache": "static"},
+        "SDPA, growing cache": {"attention": "sdpa", "cache": "dynamic"},
+        "eager attention, growing cache": {"attention": "eager", "cache": "dynamic"},
+    },
+    "generate_batch": {
+        "pages of 16, 32 tokens a batch": {"page_size": 16, "max_batch_tokens": 32},
+        "pages of 16, 256 tokens a batch": {"page_size": 16, "max_batch_tokens": 256},
+        "pages of 64, 64 tokens a batch": {"page_size": 64, "max_batch_tokens": 64},
+    },
+    "trl_step": {
+        "micro-batches of 2": {"rows": 2},
+        "micro-batches of 8": {"rows": 8},
+    },
+}
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -20,6 +38,13 @@ class Workload:
     prompts: int = 8
     samples: int = 16
     tokens: int = 128
+    settings: str = ""
+    """A peer's settings, by their name in `PEER_SETTINGS`; the first by default."""
+
+
+def peer_settings(peer: str, work: Workload) -> dict[str, Any]:
+    tried = PEER_SETTINGS[peer]
+    return tried[work.settings or next(iter(tried))]
 
 
 def report(run: Callable[[int], dict[str, Any]], repeats: int) -> None:
