@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 OUT ?= runs/demo
 
-.PHONY: demo test lint bench venv
+.PHONY: demo test test-vllm lint bench venv
 
 demo: venv
 	$(BIN)/stratagem run demo --out $(OUT)
 
 test: venv
 	$(BIN)/pytest $(ARGS)
+
+test-vllm: venv
+	$(BIN)/pytest -m vllm $(ARGS)
 
 lint: venv
 	$(BIN)/ruff check .
@@ -24,5 +27,5 @@ venv: .venv/.installed
 .venv/.installed: pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements-dev.txt --editable '.[dev,gym]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements-dev.txt --editable '.[dev,gym,serve,tensorboard,wandb,trackio]'
 	touch $@

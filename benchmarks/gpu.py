@@ -60,8 +60,7 @@ def our_rollouts(
 
 def our_backward(scorer: Scorer, rows: list[Row]) -> None:
     scorer.model.zero_grad()
-    for pack in scorer.packs(rows):
-        scorer.backward(pack, lambda _, logprobs: -logprobs.sum())
+    scorer.backward(rows, lambda pack: lambda _, logprobs: -logprobs.sum())
 
 
 def plain_backward(model: Any, rows: list[Row]) -> torch.Tensor:

@@ -44,3 +44,21 @@ def recipe(guesser, tmp_path_factory):
     from tests.support import write_recipe
 
     return write_recipe(tmp_path_factory.mktemp("recipe"), guesser)
+
+
+@pytest.fixture(scope="session")
+def plan_recipe(tmp_path_factory):
+    from tests.support import save_tiny_model, write_plan_recipe
+
+    model = save_tiny_model(tmp_path_factory.mktemp("untaught"))
+    return write_plan_recipe(tmp_path_factory.mktemp("plan-recipe"), model)
+
+
+@pytest.fixture(scope="session")
+def plan_run(plan_recipe, tmp_path_factory):
+    """A finished run whose tiny model writes a plan and follows it."""
+    import stratagem
+
+    out = tmp_path_factory.mktemp("plan-run") / "planner"
+    stratagem.run(plan_recipe, out)
+    return out

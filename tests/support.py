@@ -3,6 +3,7 @@
 import asyncio
 import json
 from functools import cache
+from random import Random
 
 import tomlkit
 import torch
@@ -14,7 +15,10 @@ from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.sampler import SamplingParams
 from stratagem.core.trajectory import Span, context_ids
 from stratagem.data.arithmetic import generate
+from stratagem.grading import Grader
+from stratagem.methods.writer import Writer
 from stratagem.sampling.embedded import EmbeddedSampler
+from stratagem.strategies import Tools
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHAT_TEMPLATE = (
@@ -142,6 +146,49 @@ def write_recipe(folder, model):
     }
     (folder / "recipe.toml").write_text(tomlkit.dumps(document))
     return folder / "recipe.toml"
+
+
+def write_plan_recipe(folder, model):
+    """SFT teaches two plans that lead to 1 and to 2. RL rewards only the first."""
+
+    def row(number, verb, answer):
+        plan = f"1. {verb}."
+        asked = {"question": f"Ada has {number} apples.", "answer": answer}
+        return asked | {"plan": plan, "execution": f"{plan}\n\\boxed{{{answer}}}"}
+
+    sets = {
+        "taught": [
+            row(n, *Random(n).choice([("Add", 1), ("Subtract", 2)])) for n in range(100, 420)
+        ],
+        "train": [row(n, "Add", 1) for n in range(500, 520)],
+        "test": [row(n, "Add", 1) for n in range(600, 612)],
+    }
+    for name, rows in sets.items():
+        (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    evaluation = {"kind": "eval", "strategy": "plan-random", "budget": 1, "samples": 4}
+    rl = {"kind": "rl", "method": "plans", "steps": 3, "batch": 4, "rollouts": 8, "lr": 0.002}
+    document = {
+        "model": model,
+        "data": {"train": str(folder / "train.jsonl"), "eval": str(folder / "test.jsonl")},
+        "prompt": {"instruction": "", "max_tokens": 40, "answer_tokens": 4},
+        "engine": {"device": "cpu", "dtype": "float32"},
+        "stages": {
+            "data": {"kind": "synthesis", "writer": "data", "data": str(folder / "taught.jsonl")},
+            "sft": {"kind": "sft", "tags": "tokens", "batch": 8, "epochs": 4, "lr": 0.015},
+            "after_sft": evaluation,
+            "explore": rl | {"temperature": 1.3},
+            "exploit": rl | {"plans": {"weight": 2}},
+            "after": evaluation | {"steering": True},
+        },
+    }
+    (folder / "recipe.toml").write_text(tomlkit.dumps(document))
+    return folder / "recipe.toml"
+
+
+def tools_for(sampler, **others):
+    writer = Writer(sampler, sampler.prompter, 1.0)
+    defaults = {"judge": writer, "merger": writer, "encoder": None, "grader": Grader()}
+    return Tools(writer=writer, **defaults | others)
 
 
 def sampler_for(model, prompter=None, **engine):

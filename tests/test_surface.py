@@ -20,14 +20,26 @@ def example(page, language):
 
 
 def test_the_public_names():
-    names = ["Method", "Problem", "StratagemError", "compare", "evaluate", "load_problems", "run"]
+    names = [
+        "Method",
+        "Problem",
+        "Solver",
+        "StratagemError",
+        "compare",
+        "evaluate",
+        "load_problems",
+        "run",
+    ]
     assert [getattr(stratagem, name).__name__ for name in stratagem.__all__] == names
 
 
 def test_the_manual_lists_every_recipe_key_and_no_other():
     tables = (DOCS / "recipes.md").read_text("utf-8").partition("\n## Keys")[2].split("\n### ")
-    for table, kind in zip(tables, [Recipe, *STAGE_KINDS.values()], strict=True):
-        listed = set(re.findall(r"^\| `([\w.]+)` \|", table, re.MULTILINE))
+    own, library, synthesis, training, sft, rl, evaluation = (
+        set(re.findall(r"^\| `([\w.]+)` \|", table, re.MULTILINE)) for table in tables
+    )
+    documented = [own, library, synthesis, training | sft, training | rl, evaluation]
+    for listed, kind in zip(documented, [Recipe, *STAGE_KINDS.values()], strict=True):
         assert listed == set(dotted_keys(kind)) - {"kind", "stages", "format"}
 
 
@@ -53,4 +65,4 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([\w/.]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
         text = (page.parent / (target or page.name)).read_text("utf-8")
         headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
-        assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in [h.replace(" ", "-").replace(",", "") for h in headings]

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,7 +24,8 @@ from stratagem.methods.writer import Writer
 from stratagem.sampling.embedded import EmbeddedSampler
 from stratagem.sampling.embedded.fused import PackedLinear
 from stratagem.training.config import RLConfig
-from stratagem.training.loop import Trainer
+from stratagem.training.loop import Setup
+from stratagem.training.rl import RL
 from stratagem.training.rows import Row, Target
 from stratagem.training.scorer import Scorer
 
@@ -105,10 +107,11 @@ def step(work: Workload, reward: Any = "answer") -> None:
     engine = engine_for(work)
     model = load_model(work.model, engine, torch.float32)
     with Grader() as grader:
-        trainer = Trainer(model, prompter_for(work), grader, Plain, config, engine, seed=0)
+        setup = Setup(prompter_for(work), grader, engine, Path(), seed=0)
+        trainer = RL(model, problems_for(work), config, setup, Plain)
         for number in range(work.repeats):
             problems, started = problems_for(work, number), time.perf_counter()
-            _, metrics = trainer.step(problems, number + 1)
+            metrics, _ = trainer.step(problems, number + 1, config.lr)
             emit(
                 {"seconds": time.perf_counter() - started, "tokens": metrics["tokens"]["sampled"]}
                 | {"no_signal": metrics["no_signal"], "phases": metrics["seconds"]}
@@ -130,8 +133,7 @@ def large_vocabulary(work: Workload) -> None:
     scorer = Scorer(model, config.vocab_size)
 
     def backward(_: int) -> dict[str, int]:
-        for pack in scorer.packs([row]):
-            scorer.backward(pack, lambda _, logprobs: -logprobs.sum())
+        scorer.backward([row], lambda pack: lambda _, logprobs: -logprobs.sum())
         return {"tokens": len(row.targets)}
 
     report(backward, work.repeats)

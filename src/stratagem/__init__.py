@@ -10,17 +10,27 @@ if TYPE_CHECKING:
     from stratagem.methods.base import Method
     from stratagem.runs.compare import compare
     from stratagem.runs.run import run
-    from stratagem.runs.standalone import evaluate
+    from stratagem.runs.solver import Solver, evaluate
 
-__all__ = ["Method", "Problem", "StratagemError", "compare", "evaluate", "load_problems", "run"]
+__all__ = [
+    "Method",
+    "Problem",
+    "Solver",
+    "StratagemError",
+    "compare",
+    "evaluate",
+    "load_problems",
+    "run",
+]
 
 # Imported on first use, so that the command starts without torch.
 _HOMES = {
     "Method": "methods.base",
     "Problem": "core.problem",
+    "Solver": "runs.solver",
     "StratagemError": "core.errors",
     "compare": "runs.compare",
-    "evaluate": "runs.standalone",
+    "evaluate": "runs.solver",
     "load_problems": "data",
     "run": "runs.run",
 }

@@ -9,12 +9,14 @@ from stratagem.core.problem import Problem
 from stratagem.evaluation.config import EvalConfig
 from stratagem.evaluation.evaluator import Evaluator
 from stratagem.evaluation.folder import EvaluationFolder
-from stratagem.evaluation.results import summarize
+from stratagem.evaluation.results import mark_pareto_front, summarize
+from stratagem.evaluation.steering import corrupted
 from stratagem.grading import Grader
+from stratagem.methods.plans.format import parse
 from stratagem.methods.templates.actions import Action
 from stratagem.methods.templates.library import Library
 from stratagem.strategies import STRATEGIES, Strategy
-from tests.support import Scripted, tiny_prompter
+from tests.support import Scripted, tiny_prompter, tools_for
 
 PROBLEMS = [Problem(id=str(n), question=f"Say {n}.", answer=str(n)) for n in range(1, 5)]
 
@@ -31,7 +33,7 @@ def saying(*replies, **format):
 
 def evaluate(sampler, folder=None, problems=PROBLEMS, library=None, conditions=None, **config):
     folder = folder and EvaluationFolder(folder, "scripted", conditions or {"seed": 0})
-    evaluator = Evaluator(sampler, sampler.prompter, Grader(), library, 0, folder)
+    evaluator = Evaluator(tools_for(sampler, library=library), 0, folder)
     return asyncio.run(evaluator.evaluate({"set": problems}, EvalConfig(**config)))
 
 
@@ -129,3 +131,80 @@ def test_stored_samples_are_not_reused_under_other_conditions(tmp_path):
         assert evaluate(saying(*boxed(9)), tmp_path, **options | changes)[0]["accuracy"] == 0
     with pytest.raises(StratagemError, match="seed was 0 and is now 1"):
         evaluate(saying(*boxed(1)), tmp_path, conditions={"seed": 1})
+
+
+def planning(context, params):
+    """Plans that add lead to 1, and others to 2."""
+    if params.role == "plan":
+        return ["1. Add them.", "1. Add all.", "1. Subtract."][params.seed % 3] + "</EXPLORATION>"
+    if params.role == "judge":
+        return " 0.5" if "Rate how" in context[0].text else " 1"
+    plan = parse("".join(span.text for span in context[1:])).plan
+    return f"{plan}\n\\boxed{{{1 if 'Add' in plan else 2}}}</EXECUTION>"
+
+
+def test_rows_share_their_samples_and_each_pays_what_it_would_alone():
+    def sampler():
+        return Scripted(planning, tiny_prompter(plans=True))
+
+    names, shared = ["plan-vote", "plan-judge", "plan-random"], sampler()
+    together = evaluate(shared, strategy=names, budget=[4, 8])
+    for row in together:
+        [alone] = evaluate(sampler(), strategy=row["strategy"], budget=row["budget"])
+        assert row | {"pareto": True} == alone
+        assert sum(row["tokens_by_role"].values()) == row["tokens_per_problem"]
+    assert sum(params.role == "plan" for _, params in shared.calls) == 8 * len(PROBLEMS)
+    assert set(together[3]["prompt_tokens_by_role"]) == {"plan", "judge", "execution"}
+
+
+def test_the_pareto_front_holds_the_rows_that_nothing_beats():
+    points = [(0.5, 10), (0.5, 20), (0.7, 20), (0.6, 30), (0.7, 20), (0.1, 5)]
+    rows = mark_pareto_front([{"accuracy": a, "tokens_per_problem": t} for a, t in points])
+    assert [row["pareto"] for row in rows] == [True, False, True, False, True, True]
+
+
+def test_adherence_is_rated_by_titles_and_by_the_judge_at_no_cost_to_the_strategy():
+    plain, rated = (
+        evaluate(Scripted(planning, tiny_prompter(plans=True)), strategy="plan-vote", **more)[0]
+        for more in ({}, {"judge_adherence": True})
+    )
+    assert (rated["well_formed"], rated["adherence"], rated["judged_adherence"]) == (1, 1, 0.5)
+    assert rated["tokens_by_role"] == plain["tokens_by_role"]
+    assert "adherence" not in evaluate(saying(*boxed(1)))[0]
+
+
+def test_a_rating_that_cannot_be_read_is_counted_and_not_guessed():
+    def reply(context, params):
+        return " 7/10" if params.role == "judge" else planning(context, params)
+
+    sampler = Scripted(reply, tiny_prompter(plans=True))
+    [result] = evaluate(sampler, strategy="plan-random", judge_adherence=True)
+    assert (result["judged_adherence"], result["unjudged"]) == (None, 4)
+
+
+@pytest.mark.parametrize("obeys", [True, False])
+def test_steering_finds_a_loss_only_where_executions_follow_their_plans(obeys, tmp_path):
+    problems = [
+        Problem(id=str(n), question=f"{n % 2 + 1}? {n}", answer=str(n % 2 + 1)) for n in range(12)
+    ]
+
+    def reply(context, params):
+        wanted = "1" if "1?" in context[0].text else "2"
+        if params.role == "plan":
+            return f"1. {'Add' if wanted == '1' else 'Subtract'}.</EXPLORATION>"
+        return planning(context, params) if obeys else rf"\boxed{{{wanted}}}"
+
+    samplers = [Scripted(reply, tiny_prompter(plans=True)) for _ in range(2)]
+    [result], [again] = (
+        evaluate(each, tmp_path, problems, strategy="plan-random", steering=True)
+        for each in samplers
+    )
+    found = result["steering"]
+    assert (found["own"]["accuracy"], again, samplers[1].calls) == (1, result, [])
+    for name in ("swapped", "corrupted"):
+        assert (found[name]["loss"], found[name]["p_value"] < 0.05) == (obeys, obeys)
+
+
+def test_any_plan_can_be_corrupted():
+    assert corrupted("1. Add them.\n2. Then divide.") == "1. Subtract them.\n2. Then multiply."
+    assert corrupted("1. Look.\n2. Think.\n3. Decide.") == "1. Think.\n2. Look."

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from stratagem.core.errors import StratagemError
-from stratagem.core.files import Journal
 from stratagem.core.problem import Problem
 from stratagem.grading import Grader
 from stratagem.methods.templates.build import LibraryBuilder
@@ -105,7 +104,7 @@ def test_the_best_trace_trades_reward_against_length(longer_reward, length):
 def build(sampler, problems, journal, conditions="same"):
     config = SearchConfig(children=4, pcc="lexical")
     builder = LibraryBuilder(sampler, sampler.prompter, Grader(), config, seed=0)
-    return asyncio.run(builder.build(problems, "scripted", Journal(journal), conditions))
+    return asyncio.run(builder.build(problems, "scripted", journal, conditions))
 
 
 def test_equal_paths_merge_unsolved_seeds_are_counted_and_finished_searches_are_kept(tmp_path):

@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM
 import stratagem
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import Journal
-from stratagem.runs import stages
+from stratagem.runs import training
 from stratagem.runs.run import check_run
 
 ONLY_RL = {f"stages.{name}": None for name in ("library", "before", "after")} | {
@@ -54,7 +54,7 @@ def test_the_stored_recipe_repeats_the_run_exactly(finished, tmp_path):
 
 def test_the_same_call_again_does_only_what_is_missing(finished, recipe, tmp_path, monkeypatch):
     out = shutil.copytree(finished[0], tmp_path / "moved")
-    monkeypatch.setattr(stages, "Trainer", None)
+    monkeypatch.setattr(training, "RL", None)
     added = {"stages.unguided.kind": "eval", "engine.max_rows": 7}
     summary = stratagem.run(recipe, out, added)
     assert summary["stages"].pop("unguided")["guided"] is False
@@ -198,6 +198,25 @@ def test_running_out_of_memory_names_the_keys_that_help(recipe, tmp_path, monkey
     def exhausted(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(stages, "load_model", exhausted)
+    monkeypatch.setattr(training, "load_model", exhausted)
     with pytest.raises(StratagemError, match="micro_batch_tokens"):
         stratagem.run(recipe, tmp_path, ONLY_RL)
+
+
+def test_more_steps_just_continue_and_later_stages_run_again(recipe, tmp_path):
+    flat_rate = {"stages.rl.schedule": "constant", "stages.rl.warmup": 0}
+    short = stratagem.run(recipe, tmp_path / "grown", flat_rate | {"stages.rl.steps": 2})
+    first = list(Journal(tmp_path / "grown" / "rl" / "metrics.jsonl"))
+    grown, whole = (
+        stratagem.run(recipe, tmp_path / name, flat_rate | {"stages.rl.steps": 4})
+        for name in ("grown", "whole")
+    )
+    assert list(Journal(tmp_path / "grown" / "rl" / "metrics.jsonl"))[:2] == first
+    assert grown["stages"]["after"]["results"] == whole["stages"]["after"]["results"]
+    assert grown["stages"]["before"] == short["stages"]["before"]
+    assert json.loads((tmp_path / "grown" / "superseded.1" / "summary.json").read_text()) == short
+    with pytest.raises(StratagemError, match="steps was 4 and is now 3"):
+        stratagem.run(recipe, tmp_path / "grown", flat_rate | {"stages.rl.steps": 3})
+    with pytest.raises(StratagemError, match="lr was"):
+        more = {"stages.rl.steps": 5, "stages.rl.lr": 1}
+        stratagem.run(recipe, tmp_path / "grown", flat_rate | more)

@@ -7,7 +7,9 @@ import torch
 from stratagem.core.problem import Problem
 from stratagem.core.trajectory import Span, Trajectory
 from stratagem.training.config import RLConfig
+from stratagem.training.policy import Policy
 from stratagem.training.rows import to_row
+from stratagem.training.sharding import whole
 from stratagem.training.update import Updater
 from tests.support import (
     injected,
@@ -51,7 +53,9 @@ def rows_of(trajectories, advantages=ADVANTAGES):
 
 
 def updater_for(model, dtype=torch.float32, **config):
-    return Updater(model, dtype, tiny_prompter(max_tokens=CAP), RLConfig(**config))
+    config, prompter = RLConfig(**config), tiny_prompter(max_tokens=CAP)
+    policy = Policy(model, prompter, config, dtype, keeps_reference=bool(config.kl))
+    return Updater(policy, config)
 
 
 def flat(gradients):
@@ -59,7 +63,7 @@ def flat(gradients):
 
 
 def master_gradient(updater):
-    return flat(master.grad for master in updater.optimizer.masters.values())
+    return flat(whole(master.grad) for master in updater.policy.optimizer.masters.values())
 
 
 def gradient(rows, architecture="llama", **config):

@@ -1,26 +1,17 @@
-"""One of two ranks: it takes its share of a batch backward, and the gradients are summed."""
+"""One of two FSDP ranks. It stores the gradient of each case that test_sharding.py names."""
 
-import os
 import sys
 from pathlib import Path
 
 import torch
-import torch.distributed as dist
 from safetensors.torch import save_file
 
-from tests.support import tiny_model
-from tests.training.batches import master_gradient, rollouts, rows_of, updater_for
+from stratagem.core import ranks
+from tests.training.test_sharding import CASES, gradient
 
 if __name__ == "__main__":
-    folder, rank = Path(sys.argv[1]), int(sys.argv[2])
-    torch.set_num_threads(1)
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    dist.init_process_group("gloo", init_method=(folder / "meet").as_uri(), rank=rank, world_size=2)
-    updater = updater_for(tiny_model(), normalize="token")
-    rows = updater.prepare(rows_of(rollouts()))
-    updater.backward(rows[3:] if rank else rows[:3])
-    total = master_gradient(updater)
-    dist.all_reduce(total)
-    if rank == 0:
-        save_file({"gradient": total}, folder / "gradient.safetensors")
-    dist.destroy_process_group()
+    with ranks.joined(torch.device("cpu")):
+        found = {}
+        for name, (first, settings) in CASES.items():
+            found[name] = gradient(slice(first, None) if ranks.rank() else slice(first), **settings)
+        ranks.once(lambda: save_file(found, Path(sys.argv[1])))

@@ -1,13 +1,10 @@
 """Packing, chunking, skipping and splitting leave the gradient of the formulas as it is."""
 
 import math
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
 import torch
-from safetensors.torch import load_file
 
 from stratagem.training import tree_attention
 from stratagem.training.loss import kl_penalty, policy_loss
@@ -51,7 +48,9 @@ def test_long_paths_take_the_fused_kernel_with_the_same_gradient(architecture, m
 @pytest.mark.parametrize("architecture", ["llama", "gpt2"])
 def test_gradient_checkpointing_recomputes_and_changes_nothing(architecture):
     updater, calls = updater_for(tiny_model(architecture), gradient_checkpointing=True), []
-    mlp = next(m for name, m in updater.scorer.model.named_modules() if name.endswith("0.mlp"))
+    mlp = next(
+        m for name, m in updater.policy.scorer.model.named_modules() if name.endswith("0.mlp")
+    )
     mlp.register_forward_pre_hook(lambda *_: calls.append(1))
     updater.backward(updater.prepare(rows_of(rollouts(architecture))))
     assert len(calls) == 2
@@ -64,7 +63,7 @@ def test_clipped_loss_with_kl_follows_the_formulas_under_any_split(normalizer, m
     old, reference, model, plain = tiny_model(), nudged(size=0.03), nudged(), nudged()
     settings = {"clip_low": 0.1, "clip_high": 0.28, "kl": 0.3, "normalize": normalizer}
     updater = updater_for(nudged(size=0.03), micro_batch_tokens=micro_batch_tokens, **settings)
-    updater.optimizer.restore({f"weight/{n}": p for n, p in model.named_parameters()})
+    updater.policy.plain_model.load_state_dict(model.state_dict())
     rows = updater.prepare(rows_of(rollouts()))
     for row, trajectory in zip(rows, rollouts(), strict=True):
         row.old_logprobs = sampled_logprobs(old, trajectory).tolist()
@@ -76,19 +75,13 @@ def test_clipped_loss_with_kl_follows_the_formulas_under_any_split(normalizer, m
     assert relative_error(master_gradient(updater), gradient_of(expected, plain)) < CLOSE
 
 
-def test_two_real_ranks_sum_to_the_gradient_of_one(tmp_path):
-    script = [sys.executable, "-m", "tests.training.rank", str(tmp_path)]
-    ranks = [subprocess.Popen([*script, str(rank)]) for rank in range(2)]
-    assert [rank.wait(200) for rank in ranks] == [0, 0]
-    found = load_file(tmp_path / "gradient.safetensors")["gradient"]
-    assert relative_error(found, gradient(rows_of(rollouts()), normalize="token")) < CLOSE
-
-
 def test_shared_tokens_go_forward_once():
     updater, rows = updater_for(tiny_model()), rows_of(rollouts())
     updater.backward(updater.prepare(rows))
     prefixes = {tuple(row.ids[: end + 1]) for row in rows for end in range(len(row.ids))}
-    assert updater.scorer.computed_tokens == len(prefixes) < sum(len(row.ids) for row in rows)
+    assert (
+        updater.policy.scorer.computed_tokens == len(prefixes) < sum(len(row.ids) for row in rows)
+    )
 
 
 def test_identical_rows_and_rows_that_end_inside_others_are_packed_rightly():
@@ -130,8 +123,10 @@ def test_a_spans_weight_scales_its_own_tokens_only():
 
 def test_logits_exist_only_for_scored_positions_and_in_chunks():
     updater, rows, sizes = updater_for(tiny_model()), rows_of(rollouts()), []
-    updater.scorer.head.chunk = 16
-    updater.scorer.head.linear.register_forward_hook(lambda _, __, out: sizes.append(len(out)))
+    updater.policy.scorer.head.chunk = 16
+    updater.policy.scorer.head.linear.register_forward_hook(
+        lambda _, __, out: sizes.append(len(out))
+    )
     updater.backward(updater.prepare(rows))
     assert max(sizes) <= 16
     assert sum(sizes) < sum(len(row.targets) for row in rows)
@@ -151,6 +146,30 @@ def test_huge_log_ratios_give_finite_gradients(advantage):
 def test_bfloat16_compute_gives_nearly_the_gradient_and_keeps_it_in_fp32(architecture):
     updater = updater_for(tiny_model(architecture), torch.bfloat16, micro_batch_tokens=60)
     updater.backward(updater.prepare(rows_of(rollouts(architecture))))
-    assert updater.scorer.model.dtype == torch.bfloat16
-    assert {master.grad.dtype for master in updater.optimizer.masters.values()} == {torch.float32}
+    assert updater.policy.scorer.model.dtype == torch.bfloat16
+    assert {master.grad.dtype for master in updater.policy.optimizer.masters.values()} == {
+        torch.float32
+    }
     assert relative_error(master_gradient(updater), expected_gradient(architecture)) < 0.1
+
+
+def test_a_samplers_gap_is_corrected_by_weights_that_are_capped():
+    def with_gap(gap):
+        updater, rows = updater_for(tiny_model(), importance_cap=2), rows_of(rollouts())
+        updater.corrects_gap = True
+        for row in rows:
+            row.targets = [t._replace(sampler_logprob=t.sampler_logprob - gap) for t in row.targets]
+        sums = updater.backward(updater.prepare(rows))
+        return master_gradient(updater), sums["capped"] / sums["tokens"]
+
+    for gap, weight, capped in [(0, 1, 0), (math.log(0.5), 0.5, 0), (200, 2, 1)]:
+        found, share = with_gap(gap)
+        assert relative_error(found, weight * expected_gradient("llama")) < 1e-3
+        assert share == capped
+
+
+def test_in_bfloat16_the_first_ratio_is_exactly_one_and_the_gap_is_logged():
+    updater = updater_for(tiny_model(), torch.bfloat16, clip_low=1e-6, clip_high=1e-6)
+    metrics = updater.update([rows_of(rollouts())], 1e-3)
+    assert metrics["clip_fraction"] == metrics["capped_fraction"] == 0
+    assert 1e-4 < metrics["logprob_gap"] < 0.1

@@ -1,11 +1,13 @@
 import asyncio
 import logging
 import math
+import signal
 from collections import Counter
 from functools import partial
 
 import pytest
 import torch
+from transformers import AutoModelForCausalLM
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import Journal
@@ -18,8 +20,11 @@ from stratagem.methods.templates.library import Library
 from stratagem.methods.templates.rollout import GuidanceConfig, Guided
 from stratagem.methods.writer import Writer
 from stratagem.training.config import RLConfig
-from stratagem.training.loop import Trainer, batch_for
-from stratagem.training.rollouts import Rewards, sample_groups
+from stratagem.training.loop import Setup
+from stratagem.training.order import batch_for
+from stratagem.training.rewards import Rewards
+from stratagem.training.rl import RL
+from stratagem.training.rollouts import sample_groups
 from tests.support import Scripted, tiny_model, tiny_prompter
 from tests.training.batches import flat
 
@@ -36,13 +41,14 @@ def spaces(problem, response):
     return response.count(" ") / 6
 
 
-def train(folder, method=GUIDED, dtype="float32", **changes):
+def train(folder, method=GUIDED, dtype="float32", validation=(), trackers=(), **changes):
     settings = {"steps": 5, "batch": 2, "rollouts": 4, "lr": 0.01, "rewards": [spaces]}
     config = RLConfig(**settings | {"checkpoint_every": 1} | changes)
     model, prompter = tiny_model(), tiny_prompter(max_tokens=6, instruction="", answer_cue="")
     engine = EngineConfig(device="cpu", dtype=dtype)
-    Trainer(model, prompter, Grader(), method, config, engine, seed=0).train(PROBLEMS, folder)
-    return flat(model.parameters())
+    setup = Setup(prompter, Grader(), engine, folder, 0, validation=validation, trackers=trackers)
+    RL(model, PROBLEMS, config, setup, method).train()
+    return flat(AutoModelForCausalLM.from_pretrained(folder / "model").parameters())
 
 
 def logged(folder, name="metrics"):
@@ -81,7 +87,7 @@ def test_a_step_logs_what_a_user_needs_to_judge_it(tmp_path):
     }
     assert step["logprob_gap"] < 1e-4
     assert min(step["entropy"], step["grad_norm"], step["truncated"], *step["tokens"].values()) > 0
-    assert list(step["seconds"]) == ["sample", "grade", "update", "sync"]
+    assert list(step["seconds"]) == ["sync", "sample", "grade", "update"]
 
 
 @pytest.mark.parametrize(("dtype", "kl"), [("float32", 0.1), ("bfloat16", 0)])
@@ -101,10 +107,12 @@ def test_a_resumed_run_equals_one_never_interrupted(tmp_path, dtype, kl):
     ]
 
 
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, caplog):
+@pytest.mark.parametrize("damage", [lambda b: b[:100], lambda b: b[:-9] + b"x" + b[-8:]])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, caplog, damage):
     whole = train(tmp_path)
     older, newest = sorted((tmp_path / "checkpoints").iterdir())
-    (newest / "tensors.safetensors").write_bytes(b"cut")
+    tensors = newest / "tensors.safetensors"
+    tensors.write_bytes(damage(tensors.read_bytes()))
     with caplog.at_level(logging.WARNING):
         assert torch.equal(train(tmp_path), whole)
     assert "cannot be read" in caplog.text
@@ -134,9 +142,11 @@ def scored(values, **config):
     """The rollouts and rows of one guided group of four whose rewards are `values`."""
     sampler, remaining = Scripted(lambda _, params: " has" * (params.seed % 6)), iter(values)
     method = GUIDED(Writer(sampler, sampler.prompter, 1.0))
-    [group] = asyncio.run(sample_groups(method, Grader(), PROBLEMS[:1], 4, seed=0))
+    [group] = asyncio.run(sample_groups(method, Grader(), {0: PROBLEMS[0]}, 4, seed=0))
     config = RLConfig(**{"rewards": [lambda problem, response: next(remaining)]} | config)
-    return group, Rewards(config, sampler.prompter).score([group])[0]
+    rewards = Rewards(config, sampler.prompter)
+    rewards.score([group])
+    return group, rewards.rows(group)
 
 
 def test_templates_compete_unless_each_has_its_own_baseline():
@@ -179,3 +189,86 @@ def test_seeds_differ_by_problem_rollout_and_training_step(tmp_path):
 
     train(tmp_path, Noting, steps=3)
     assert len(set(seeds)) == len(seeds) == 3 * 2 * 4
+
+
+def test_epochs_go_through_the_data_exactly(tmp_path):
+    train(tmp_path, steps=None, epochs=1)
+    met = Counter(record["problem"] for record in logged(tmp_path, "trajectories"))
+    assert (len(logged(tmp_path)), met) == (3, {problem.id: 4 for problem in PROBLEMS})
+
+
+def test_groups_without_signal_are_drawn_again_and_the_figures_stay_those_of_the_first(tmp_path):
+    def only_one(problem, response):
+        return len(response) * (problem is PROBLEMS[0])
+
+    for name, rounds in (("off", 0), ("on", 6)):
+        train(tmp_path / name, Plain, rewards=[only_one], resample=rounds, lr=0)
+    off, on = logged(tmp_path / "off"), logged(tmp_path / "on")
+    assert sum(step["no_signal"] for step in on) < sum(step["no_signal"] for step in off) / 2
+    assert [step["resampled"] for step in on] == [step["no_signal"] for step in off]
+    assert [step["reward"] for step in on] == [step["reward"] for step in off]
+    assert on[0]["tokens"]["sampled"] > off[0]["tokens"]["sampled"]
+
+
+def test_validation_changes_no_weight_and_is_logged(tmp_path):
+    watched = train(tmp_path / "watched", validation=generate("validation", 3), validate_every=2)
+    assert torch.equal(watched, train(tmp_path / "plain"))
+    assert [s["step"] for s in logged(tmp_path / "watched") if "validation" in s] == [2, 4, 5]
+
+
+def test_the_best_checkpoint_is_kept_and_handed_on(tmp_path, monkeypatch):
+    scores = iter([0.1, 0.9, 0.2, 0.3, 0.4, 0.5])
+    monkeypatch.setattr(RL, "_validate", lambda _: {"accuracy": next(scores)})
+    flat_rate = {"schedule": "constant", "warmup": 0}
+    best = train(tmp_path / "best", steps=6, validate_every=1, keep="best", **flat_rate)
+    assert torch.equal(best, train(tmp_path / "two", steps=2, **flat_rate))
+    kept = sorted(int(path.name[5:]) for path in (tmp_path / "best" / "checkpoints").iterdir())
+    assert kept == [2, 5, 6]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("moment", ["sampling", "learning"])
+def test_a_signal_saves_the_last_whole_step_and_leaves(tmp_path, number, moment):
+    calls = Counter()
+
+    class Signalled(Plain):
+        async def rollout(self, problem, index, seed):
+            calls["sampling"] += 1
+            if moment == "sampling" and calls[moment] == 20:
+                signal.raise_signal(number)
+                await asyncio.sleep(600)
+            return await super().rollout(problem, index, seed)
+
+        def learn(self, observations):
+            calls["learning"] += 1
+            if moment == "learning" and calls[moment] == 2:
+                signal.raise_signal(number)
+
+    before = signal.getsignal(number)
+    with pytest.raises(KeyboardInterrupt if number == signal.SIGINT else SystemExit):
+        train(tmp_path / "cut", Signalled, checkpoint_every=99)
+    assert signal.getsignal(number) == before
+    assert [path.name for path in (tmp_path / "cut" / "checkpoints").iterdir()] == ["step-00000002"]
+    assert torch.equal(train(tmp_path / "cut", Plain), train(tmp_path / "whole", Plain))
+
+
+def test_tensorboard_gets_each_steps_figures(tmp_path):
+    reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    train(tmp_path, steps=2, trackers=["tensorboard"])
+    events = reader.EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    expected = [step["rewards"]["spaces"] for step in logged(tmp_path)]
+    assert [event.value for event in events.Scalars("rewards/spaces")] == pytest.approx(expected)
+
+
+def test_wandb_and_trackio_get_them_too(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    monkeypatch.setenv("TRACKIO_DIR", str(tmp_path / "trackio"))
+    pytest.importorskip("wandb")
+    storage = pytest.importorskip("trackio.sqlite_storage").SQLiteStorage
+    train(tmp_path / "rl", steps=2, trackers=["wandb", "trackio"])
+    assert "goes on without" not in caplog.text
+    [stored] = (tmp_path / "rl" / "wandb").glob("offline-run-*/*.wandb")
+    assert b"rewards/spaces" in stored.read_bytes()
+    found = storage.get_logs("stratagem", f"{tmp_path.name}/rl")
+    assert [each["reward"] for each in found] == [s["reward"] for s in logged(tmp_path / "rl")]

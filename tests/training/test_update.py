@@ -32,12 +32,12 @@ def test_equal_rewards_give_exactly_zero(algorithm, rewards):
 
 def test_the_rate_warms_up_and_then_follows_a_cosine():
     config = RLConfig(steps=20, lr=1.0)
-    rates = [learning_rate(config, step) for step in range(1, 21)]
+    rates = [learning_rate(config, step, 20) for step in range(1, 21)]
     assert rates[:3] == [0.5, 1.0, 1.0]
     assert rates[11] == pytest.approx(0.5)
     assert 0 < rates[-1] < 0.01
-    assert learning_rate(config.but(schedule="constant"), 20) == 1.0
-    assert learning_rate(RLConfig(steps=1, lr=1.0), 1) == 1.0
+    assert learning_rate(config.but(schedule="constant"), 20, 20) == 1.0
+    assert learning_rate(RLConfig(steps=1, lr=1.0), 1, 1) == 1.0
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma2", "gpt2"])
@@ -45,7 +45,7 @@ def test_with_top_p_and_unchanged_weights_the_ratio_is_one(architecture):
     updater = updater_for(tiny_model(architecture), mini_batch=1, clip_low=1e-3, clip_high=1e-3)
     rows = rows_of(rollouts(architecture, top_p=0.8))
     assert {target.temperature for row in rows for target in row.targets} == {0.6, 1.0, 1.3}
-    for row, logprobs in zip(rows, updater.scorer.logprobs(rows), strict=True):
+    for row, logprobs in zip(rows, updater.policy.scorer.logprobs(rows), strict=True):
         assert logprobs == pytest.approx([t.sampler_logprob for t in row.targets], abs=1e-4)
     metrics = updater.update([rows[:4], rows[4:]], lr=0.0)
     assert metrics["clip_fraction"] == 0
@@ -101,8 +101,7 @@ def test_small_updates_to_a_bfloat16_checkpoint_are_not_rounded_away():
             sum(parameter.sum() for parameter in model.parameters()).backward()
             optimizer.step(1e-6)
         assert {tensor.dtype for tensor in optimizer.tensors().values()} == {torch.float32}
-        optimizer.hand_back()
-        return (flat(model.parameters()) - start).abs().mean().item()
+        return (flat(optimizer.masters.values()) - start).abs().mean().item()
 
     assert distance_moved(torch.bfloat16) == pytest.approx(distance_moved(torch.float32), rel=0.01)
     assert distance_moved(torch.bfloat16) == pytest.approx(1e-4, rel=0.05)

@@ -6,7 +6,15 @@ from typing import Annotated, Any
 
 import typer
 
-from stratagem.cli.options import Assignments, Data, Json, MaxTokens, Model
+from stratagem.cli.options import (
+    STRATEGY_NAMES,
+    Assignments,
+    Data,
+    Json,
+    LibraryFile,
+    MaxTokens,
+    Model,
+)
 from stratagem.cli.output import print_json, print_table, say
 
 
@@ -15,15 +23,16 @@ def command(
     data: Data,
     strategy: Annotated[
         list[str] | None,
-        typer.Option(help="greedy, sample, self-consistency or templates; several with commas."),
+        typer.Option(help=f"One or more, with commas: {STRATEGY_NAMES}."),
     ] = None,
     budget: Annotated[
-        list[str] | None, typer.Option(metavar="4,8", help="How many rollouts vote.")
+        list[str] | None,
+        typer.Option(metavar="4,8", help="How many chains, plans or templates are drawn."),
     ] = None,
     samples: Annotated[int | None, typer.Option(help="Attempts at each problem.")] = None,
     max_tokens: MaxTokens = None,
     limit: Annotated[int | None, typer.Option(help="Only the first problems.")] = None,
-    library: Annotated[Path | None, typer.Option(metavar="FILE", help="For templates.")] = None,
+    library: LibraryFile = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep every sample here, and resume.")
     ] = None,
@@ -32,7 +41,7 @@ def command(
 ) -> None:
     """Measure accuracy, with its interval and its tokens."""
     from stratagem.runs.overrides import parse_assignments
-    from stratagem.runs.standalone import evaluate
+    from stratagem.runs.solver import evaluate
 
     results = evaluate(
         model,
@@ -64,22 +73,70 @@ def _items(values: Sequence[str] | None) -> Any:
 
 
 def _print_results(results: Sequence[Mapping[str, Any]]) -> None:
-    named = ["data", "strategy", "budget", "problems"]
-    rates = ["truncated", "no_answer", "timeouts"]
-    print_table(
-        [*named, "accuracy", "95% interval", "tokens", *(r.replace("_", " ") for r in rates)],
-        (
-            [*(each[n] for n in named), *accuracy_cells(each), *(f"{each[r]:.1%}" for r in rates)]
-            for each in results
-        ),
-    )
-    say()
-    for each in results:
-        passes = "".join(f", pass@{k} {value:.1%}" for k, value in each["pass_at"].items())
-        several = f"{passes}, majority {each['majority_accuracy']:.1%}" * (each["samples"] > 1)
-        endings = ", ".join(f"{name} {share:.0%}" for name, share in each["endings"].items())
-        say(
-            f"{each['data']}, {each['strategy']} x{each['budget']}: samples {each['samples']}"
-            f"{several}; temperature {each['temperature']}, top-p {each['top_p']}, "
-            f"seed {each['seed']}, cap {each['max_tokens']}; ended by {endings}."
+    sources = list(dict.fromkeys(each["data"] for each in results))
+    for data in sources:
+        rows = sorted(
+            (r for r in results if r["data"] == data), key=lambda r: r["tokens_per_problem"]
         )
+        first = rows[0]
+        say(
+            f"{data}: {first['problems']} problems, seed {first['seed']}, cap {first['max_tokens']}"
+        )
+        print_table(
+            [
+                "",
+                "strategy",
+                "budget",
+                "accuracy",
+                "95% interval",
+                "tokens",
+                "read",
+                "truncated",
+                "no answer",
+            ],
+            (
+                [
+                    "*" * (each["pareto"] and len(rows) > 1),
+                    *(each["strategy"], each["budget"], *accuracy_cells(each)),
+                    f"{each['prompt_tokens_per_problem']:.0f}",
+                    *(f"{each[rate]:.1%}" for rate in ("truncated", "no_answer")),
+                ]
+                for each in rows
+            ),
+        )
+        if len(rows) > 1:
+            say("* On the Pareto front: no other row is both as accurate and as cheap.")
+        say()
+        for each in rows:
+            name = f"{each['strategy']} x{each['budget']}"
+            say(f"{name}: {_conditions(each)}. {plan_report(each)}".strip())
+        if data != sources[-1]:
+            say()
+
+
+def _conditions(result: Mapping[str, Any]) -> str:
+    passes = "".join(f", pass@{k} {value:.1%}" for k, value in result["pass_at"].items())
+    several = f"{passes}, majority {result['majority_accuracy']:.1%}" * (result["samples"] > 1)
+    endings = ", ".join(f"{name} {share:.0%}" for name, share in result["endings"].items() if share)
+    timeouts = f"; {result['timeouts']:.1%} too costly to grade" * bool(result["timeouts"])
+    return (
+        f"samples {result['samples']}{several}; temperature {result['temperature']}, "
+        f"top-p {result['top_p']}; ended by {endings}{timeouts}"
+    )
+
+
+def plan_report(result: Mapping[str, Any]) -> str:
+    """Empty for a result without plans."""
+    if "adherence" not in result:
+        return ""
+    report = f"{result['well_formed']:.1%} well formed, adherence {result['adherence']:.2f}"
+    if "unjudged" in result:
+        rating = result["judged_adherence"]
+        report += f", by the judge {'unknown' if rating is None else f'{rating:.2f}'}"
+        report += f" ({result['unjudged']} verdicts could not be read)" * bool(result["unjudged"])
+    steering = result.get("steering", {})
+    for name, what in (("swapped", "Another problem's plan"), ("corrupted", "A corrupted plan")):
+        if found := steering.get(name):
+            low, high = (f"{end * 100:.1f}" for end in found["ci95"])
+            report += f". {what} costs {found['loss'] * 100:.1f} points ({low} to {high})"
+    return report + "."

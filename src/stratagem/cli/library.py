@@ -25,8 +25,8 @@ def build(
     assignments: Assignments = None,
 ) -> None:
     """Search for templates that solve the problems. The same command again resumes."""
+    from stratagem.runs.library import build_library
     from stratagem.runs.overrides import parse_assignments
-    from stratagem.runs.standalone import build_library
 
     named = {"seeds": limit, "prompt.max_tokens": max_tokens}
     build_library(model, data, out, named, parse_assignments(assignments or ()))

@@ -2,13 +2,16 @@
 
 import io
 import logging
+import os
 import sys
+from pathlib import Path
 
 import typer
 
-from stratagem.cli import compare, data, evaluate, grade, library, run
+from stratagem.cli import compare, data, evaluate, export, grade, library, run, serve, solve
 from stratagem.cli.output import printable
 from stratagem.core.errors import StratagemError
+from stratagem.core.launch import is_follower
 
 app = typer.Typer(
     help="Teach a language model to choose a strategy before it works out the steps.",
@@ -23,7 +26,10 @@ app.command("data")(data.command)
 app.command("grade")(grade.command)
 app.add_typer(library.app, name="library")
 app.command("eval")(evaluate.command)
+app.command("solve")(solve.command)
 app.command("compare")(compare.command)
+app.command("export")(export.command)
+app.command("serve")(serve.command)
 
 
 class _Notice(logging.Handler):
@@ -39,6 +45,9 @@ def main() -> None:
     logger = logging.getLogger("stratagem")
     logger.handlers = [_Notice()]
     logger.setLevel(logging.INFO)
+    if is_follower():
+        logger.setLevel(logging.ERROR)
+        sys.stdout = Path(os.devnull).open("w", encoding="utf-8")  # noqa: SIM115
     try:
         app(prog_name="stratagem")
     except StratagemError as error:

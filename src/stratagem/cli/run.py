@@ -6,11 +6,12 @@ from typing import Annotated, Any
 import typer
 
 from stratagem.cli.compare import print_comparison
-from stratagem.cli.evaluate import accuracy_cells
+from stratagem.cli.evaluate import accuracy_cells, plan_report
 from stratagem.cli.library import show
 from stratagem.cli.options import Assignments
 from stratagem.cli.output import print_table, say
 from stratagem.core.errors import StratagemError
+from stratagem.core.launch import launched_ranks
 
 
 def run(
@@ -20,6 +21,9 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check recipe and data; load no weights.")
     ] = False,
+    devices: Annotated[
+        int | None, typer.Option(min=1, help="With --dry-run: estimate memory for this many.")
+    ] = None,
 ) -> None:
     """Run a recipe. The same command again resumes."""
     from stratagem.runs.overrides import parse_assignments
@@ -29,16 +33,22 @@ def run(
     overrides = parse_assignments(assignments or ())
     if not (out or dry_run):
         raise StratagemError("A run needs a folder. Add --out DIR.")
+    if devices and not dry_run:
+        raise StratagemError("--devices is for --dry-run. To use several, start with torchrun.")
 
     from stratagem.runs import run as runs
+    from stratagem.runs.memory import warn_unless_it_fits
 
     if out and not dry_run:
         return _print_outcome(out, runs.run(recipe, out, overrides))
-    plan = runs.check_run(recipe, out, overrides)
-    say(plan.recipe.toml())
-    say(f"# Usable problems: {len(plan.seeds)} to search and {len(plan.train)} to train on.")
-    for name, problems in plan.eval.items():
+    checked = runs.check_run(recipe, out, overrides)
+    say(checked.recipe.toml())
+    say(f"# Usable problems: {len(checked.seeds)} to search and {len(checked.train)} to train on.")
+    for name, problems in checked.eval.items():
         say(f"# To evaluate on, from {name}: {len(problems)}.")
+    devices = devices or launched_ranks()
+    for name, needed in warn_unless_it_fits(checked, devices).items():
+        say(f"# Memory on each of {devices} for '{name}', about {needed}.")
     say("# The recipe and its data are ready to run.")
 
 
@@ -50,6 +60,9 @@ def _print_outcome(out: Path, summary: dict[str, Any]) -> None:
     if folder.library.exists():
         show(folder.library)
         say()
+    for name, stage in summary["stages"].items():
+        if stage["kind"] in ("synthesis", "sft"):
+            say(f"{name}: {_data_report(stage)}\n")
     evaluations = {name: s for name, s in summary["stages"].items() if s["kind"] == "eval"}
     if evaluations:
         print_table(
@@ -59,6 +72,13 @@ def _print_outcome(out: Path, summary: dict[str, Any]) -> None:
                 for name, each in evaluations.items()
             ),
         )
+        for name, stage in evaluations.items():
+            for each in stage["results"]:
+                if len(stage["results"]) > 1:
+                    accuracy, interval, _ = accuracy_cells(each)
+                    say(f"{name}, {each['data']}: {accuracy} ({interval}). {plan_report(each)}")
+                elif plan_report(each):
+                    say(f"{name}: {plan_report(each)}")
         say()
     if len(evaluations) > 1:
         first, *_, last = evaluations
@@ -68,6 +88,22 @@ def _print_outcome(out: Path, summary: dict[str, Any]) -> None:
     if model := folder.trained_model():
         say(f"The trained model is in {model}. To use it with its prompts, give --model {out}.")
     say(f"The results are in {out / 'summary.json'}.")
+
+
+def _data_report(stage: dict[str, Any]) -> str:
+    dropped = ", ".join(f"{reason} {count}" for reason, count in stage["dropped"].items())
+    dropped = f" Dropped: {dropped}." if dropped else ""
+    if stage["kind"] == "synthesis":
+        adherence = stage["adherence"]
+        kept = f"kept {stage['kept']} of {stage['problems']} problems in {stage['examples']}."
+        return (
+            kept
+            + ("" if adherence is None else f" Adherence before any drop {adherence:.2f}.")
+            + dropped
+        )
+    full = stage.get("full_sft_tokens")
+    beside = f", where full SFT would train {full:,}" if full else ""
+    return f"trained {stage['trained_tokens']:,} tokens{beside}.{dropped}"
 
 
 def _strategy(result: dict[str, Any]) -> str:

@@ -6,6 +6,7 @@ import shutil
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,20 @@ def check_format(document: Mapping[str, Any], newest: int, place: object) -> Non
         )
 
 
+def cannot_write(path: Path, error: BaseException) -> StratagemError:
+    return StratagemError(
+        f"Cannot write {path}: {error}. Free some disk space, then run the same command to resume."
+    )
+
+
+def partial_path(path: Path) -> Path:
+    """Where `path` is written until it is whole."""
+    return path.with_name(f".{path.name}.partial")
+
+
 def write_text(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    partial = partial_path(path)
     with partial.open("w", encoding="utf-8", newline="\n") as file:
         file.write(text)
         file.flush()
@@ -71,7 +83,7 @@ def read_toml(path: Path, newest: int) -> dict[str, Any]:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """A scratch folder that takes the place of `path` once the block has filled it."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = partial_path(path)
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
     try:
@@ -120,7 +132,15 @@ class Journal:
 
     def repair(self) -> None:
         """Drop a cut line, so that the next record starts on a line of its own."""
-        self.rewind(sum(map(len, self._whole_lines())))
+        if self.size:
+            with self.path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as text:
+                whole = text.rfind(b"\n") + 1
+            self.rewind(whole)
+
+    def sync(self) -> None:
+        if self.size:
+            with self.path.open("r+b") as file:
+                os.fsync(file.fileno())
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for number, line in enumerate(self._whole_lines(), 1):

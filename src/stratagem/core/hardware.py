@@ -1,6 +1,7 @@
-"""The device and number format that a model runs in."""
+"""Where and how a model runs: device, number format and sampler."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,10 +11,22 @@ import psutil
 import torch
 from pydantic import Field
 
-from stratagem.core.config import Config
+from stratagem.core.config import Config, OneOrMore
 from stratagem.core.errors import StratagemError
+from stratagem.core.launch import launched_ranks
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+class VllmConfig(Config):
+    servers: OneOrMore[str] | None = None
+    """The URL of each server. Without any, vLLM runs inside each training process."""
+    weights: Literal["disk", "adapter", "nccl", "ipc"] = "disk"
+    """How new weights reach a server."""
+    memory: float = Field(default=0.4, gt=0, lt=1)
+    """The share of the device that vLLM takes inside a process, while it is awake."""
+    timeout: float = Field(default=3600, gt=0)
+    """Seconds to wait for a server's reply."""
 
 
 class EngineConfig(Config):
@@ -21,8 +34,11 @@ class EngineConfig(Config):
     """cpu, cuda, cuda:N or mps. auto takes CUDA, then MPS, then the CPU."""
     dtype: Literal["auto", "bfloat16", "float32"] = "auto"
     """The compute format. auto takes bfloat16 where the hardware multiplies it natively."""
+    sampler: Literal["embedded", "vllm"] = "embedded"
+    """What samples from the model."""
+    vllm: VllmConfig = VllmConfig()
     max_rows: int = Field(default=128, ge=1)
-    """How many sequences the sampler decodes at once."""
+    """How many sequences the embedded sampler decodes at once."""
     cache_gb: float | None = Field(default=None, gt=0)
     """The sampler's memory for keys and values; a quarter of the device's by default."""
     trust_remote_code: bool = False
@@ -36,6 +52,9 @@ class EngineConfig(Config):
         }
         usable = [name for name, present in available.items() if present]
         name = usable[0] if self.device == "auto" else self.device
+        if launched_ranks() > 1:
+            # Each rank has a GPU of its own, and ranks cannot work together on MPS.
+            name = {"cuda": f"cuda:{os.environ.get('LOCAL_RANK', 0)}", "mps": "cpu"}.get(name, name)
         kind, colon, index = name.partition(":")
         count = torch.cuda.device_count() if kind == "cuda" else 1
         if kind not in usable or (colon and not (index.isdigit() and int(index) < count)):
@@ -53,9 +72,14 @@ class EngineConfig(Config):
         if self.cache_gb is not None:
             return int(self.cache_gb * 2**30)
         # A share of the total, not of what is free: the batches of a seeded run must repeat.
-        if device.type == "cuda":
-            return int(torch.cuda.get_device_properties(device).total_memory) // 4
-        return int(psutil.virtual_memory().total) // 4
+        return device_bytes(device) // 4
+
+
+def device_bytes(device: torch.device) -> int:
+    """The memory of one process. The ranks on a machine share what its CPU has."""
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    return int(psutil.virtual_memory().total) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 def has_native_bf16(device: torch.device) -> bool:

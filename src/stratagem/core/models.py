@@ -1,17 +1,20 @@
 """Loading models and tokenizers."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub import try_to_load_from_cache
+from safetensors import SafetensorError
+from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.utils import logging as transformers_logging
 
 from stratagem.core.errors import StratagemError
-from stratagem.core.files import new_folder
+from stratagem.core.files import cannot_write, new_folder
 from stratagem.core.hardware import EngineConfig, reuse_freed_memory
 from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.seeds import fingerprint
@@ -37,35 +40,61 @@ def load_prompter(name: str, format: PromptFormat, engine: EngineConfig) -> Prom
 
 def load_model(name: str, engine: EngineConfig, dtype: torch.dtype | None = None) -> Any:
     device = engine.torch_device()
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)
+    return read_model(name, engine, dtype or engine.torch_dtype()).to(device)
+
+
+def read_model(name: str, engine: EngineConfig, dtype: torch.dtype | str = "auto") -> Any:
+    """On the CPU, and by default in the format that it is stored in."""
+    device = engine.torch_device()
     if device.type == "cpu":
         reuse_freed_memory()
-    elif device.type == "cuda" and device.index is not None:
-        torch.cuda.set_device(device)
     with _explained(name):
         model = AutoModelForCausalLM.from_pretrained(
-            name, dtype=dtype or engine.torch_dtype(), trust_remote_code=engine.trust_remote_code
+            name, dtype=dtype, trust_remote_code=engine.trust_remote_code
         )
     # transformers' fused attention silently leaves out the cap on attention scores.
     if getattr(model.config, "attn_logit_softcapping", None):
         model.set_attn_implementation("eager")
-    return model.to(device).eval()
+    return model.eval()
+
+
+def empty_model(name: str, engine: EngineConfig) -> Any:
+    """The modules and their shapes, without weights."""
+    trust = engine.trust_remote_code
+    with _explained(name), torch.device("meta"):
+        config = AutoConfig.from_pretrained(name, trust_remote_code=trust)
+        return AutoModelForCausalLM.from_config(config, trust_remote_code=trust)
+
+
+def rebuilt(model: Any, value: Callable[[str, Tensor], Tensor]) -> Any:
+    """A frozen copy in which each parameter is `value(name, parameter)`. Ties are kept."""
+    replaced = {
+        id(parameter): torch.nn.Parameter(value(name, parameter.detach()), requires_grad=False)
+        for name, parameter in model.named_parameters()
+    }
+    return copy.deepcopy(model, replaced)
 
 
 def save_model(model: Any, prompter: Prompter, folder: Path) -> None:
     """A plain Hugging Face model folder."""
-    with new_folder(folder) as partial, _quiet_transformers():
-        model.save_pretrained(partial)
+    with new_folder(folder) as partial, quiet_transformers():
+        try:
+            model.save_pretrained(partial)
+        except SafetensorError as error:
+            raise cannot_write(folder, error) from error
         prompter.tokenizer.save_pretrained(partial)
 
 
-def weights_fingerprint(model: Any) -> str:
+def weights_fingerprint(model: Any, dtype: torch.dtype) -> str:
     """Tells apart two models under one name, from a spread of the values in each tensor."""
     spread = (each.flatten()[:: each.numel() // 64 + 1] for each in model.parameters())
-    return fingerprint([values.tolist() for values in spread])
+    return fingerprint([values.to(dtype).tolist() for values in spread])
 
 
 @contextmanager
-def _quiet_transformers() -> Iterator[None]:
+def quiet_transformers() -> Iterator[None]:
     shown = transformers_logging.is_progress_bar_enabled()
     transformers_logging.disable_progress_bar()
     try:
@@ -82,7 +111,7 @@ def _explained(name: str) -> Iterator[None]:
     try:
         # A download keeps its progress bar.
         on_disk = Path(name).is_dir() or try_to_load_from_cache(name, "model.safetensors")
-        with _quiet_transformers() if on_disk else nullcontext():
+        with quiet_transformers() if on_disk else nullcontext():
             yield
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]

@@ -1,11 +1,19 @@
-"""Users' own functions and classes, named as `module:name`."""
+"""Code from outside the package: users' own, named as `module:name`, and optional packages."""
 
 import importlib
+import importlib.util
 import sys
 from pathlib import Path
 from typing import Any
 
 from stratagem.core.errors import StratagemError, suggest
+
+
+def require(module: str, extra: str, purpose: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise StratagemError(
+            f"{purpose} needs the package {module}. Install it: pip install 'stratagem[{extra}]'"
+        )
 
 
 def load_plugin(spec: str, what: str) -> Any:

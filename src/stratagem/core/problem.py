@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from string import ascii_uppercase
 from typing import Any, Literal
 
 from stratagem.core.seeds import fingerprint
@@ -36,6 +37,8 @@ class Problem:
     """Paths or encoded files."""
     system: str | None = None
     """A system message that came with the data."""
+    history: tuple[tuple[str, str], ...] = ()
+    """The (role, text) of each chat turn before the question."""
     answer_style: AnswerStyle | None = None
     """Set when the question or system message already says how to give the answer."""
     tolerance: float | None = None
@@ -50,4 +53,15 @@ class Problem:
     @property
     def key(self) -> str:
         """The same for the same problem, whichever file or row it came from."""
-        return fingerprint(self.question, self.choices, self.answer, self.system, self.images)
+        parts = (self.question, self.choices, self.answer, self.system, self.images)
+        return fingerprint(*parts, *self.history)
+
+    def blind(self) -> "Problem":
+        """Without anything that gives the answer away."""
+        return replace(self, answer=None, solution=None, scorer=None, columns={})
+
+    def statement(self) -> str:
+        """The question with its options."""
+        options = zip(ascii_uppercase, self.choices, strict=False)
+        listed = "\n".join(f"({letter}) {choice}" for letter, choice in options)
+        return "\n\n".join(filter(None, [self.question, listed]))

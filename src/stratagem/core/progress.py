@@ -9,6 +9,8 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+from stratagem.core.launch import is_follower
+
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 15
@@ -29,7 +31,7 @@ def progress(
         MofNCompleteColumn(),
         TextColumn("{task.fields[status]}", markup=False),
         console=console,
-        disable=not (console.is_terminal or console.is_jupyter),
+        disable=not (console.is_terminal or console.is_jupyter) or is_follower(),
         redirect_stdout=False,
         refresh_per_second=1,
     )

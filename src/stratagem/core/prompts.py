@@ -1,16 +1,16 @@
 """The one place where text becomes token ids, for samplers and the trainer alike."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from string import ascii_uppercase
-from typing import Any
+from typing import Any, Self
 
 from jinja2 import TemplateError
 from pydantic import Field
 
 from stratagem.core.config import Config
 from stratagem.core.problem import Problem
-from stratagem.core.trajectory import Role, Span
+from stratagem.core.trajectory import Messages, Role, Span
 
 # A prompt that names its own answer format gets a cue in that format: (cue, what closes it).
 _CUES = {
@@ -35,9 +35,17 @@ class PromptFormat(Config):
     """The cap on the answer after the cue."""
     max_tokens: int = Field(default=1500, ge=1)
     """The cap on a rollout's sampled tokens before the cue, guided or not."""
+    plans: bool | None = None
+    """Whether the model has learned the plan tags; one that has not is asked for plans in words.
+    By default, whether a stage trained it on plans or its tokenizer holds the tags."""
+    chat_options: dict[str, bool | int | str] = Field(default_factory=dict)
+    """Variables for the chat template, such as Qwen3's enable_thinking."""
 
 
 class Prompter:
+    continues = True
+    """Whether the model can be made to go on from the middle of its own reply."""
+
     def __init__(
         self,
         tokenizer: Any,
@@ -56,21 +64,33 @@ class Prompter:
         """Ids from here on only pad the embedding matrix; they are never sampled or scored."""
         return int(max(self.tokenizer.get_vocab().values())) + 1
 
-    def messages(self, problem: Problem) -> list[dict[str, str]]:
-        options = zip(ascii_uppercase, problem.choices, strict=False)
-        parts = [
-            problem.question,
-            "\n".join(f"({letter}) {choice}" for letter, choice in options),
-            "" if problem.answer_style else self.format.instruction,
-        ]
-        user = {"role": "user", "content": "\n\n".join(filter(None, parts))}
+    @cached_property
+    def end_of_turn(self) -> int | None:
+        """The token that a taught reply ends with."""
+        terminator = self._turn_terminator()
+        return self.tokenizer.eos_token_id if terminator is None else terminator
+
+    @cached_property
+    def added_tokens(self) -> frozenset[str]:
+        return frozenset(self.tokenizer.get_added_vocab())
+
+    def but(self, **changes: Any) -> Self:
+        """The same model under another format."""
+        changed = copy.copy(self)
+        changed.format = self.format.but(**changes)
+        return changed
+
+    def messages(self, problem: Problem) -> Messages:
+        parts = [problem.statement(), "" if problem.answer_style else self.format.instruction]
         system = problem.system or self.format.system
-        return [{"role": "system", "content": system}, user] if system else [user]
+        turns = [*problem.history, ("user", "\n\n".join(filter(None, parts)))]
+        turns[:0] = [("system", system)] if system else []
+        return [{"role": role, "content": content} for role, content in turns]
 
     def prompt(self, problem: Problem) -> Span:
         return self.chat(self.messages(problem))
 
-    def chat(self, messages: list[dict[str, str]]) -> Span:
+    def chat(self, messages: Messages) -> Span:
         text = self._render(messages)
         ids = self._encode(text)
         if self._bos is not None and ids[:1] != (self._bos,):
@@ -111,14 +131,14 @@ class Prompter:
         bos = self.tokenizer.bos_token_id
         return bos if self.tokenizer.encode("a")[0] == bos else None
 
-    def _render(self, messages: list[dict[str, str]]) -> str:
+    def _render(self, messages: Messages) -> str:
         joined = "\n\n".join(message["content"] for message in messages)
         if not self.tokenizer.chat_template:
             return f"Problem: {joined}\n\nSolution:\n"
         try:
             return str(
                 self.tokenizer.apply_chat_template(
-                    messages, tokenize=False, add_generation_prompt=True
+                    messages, tokenize=False, add_generation_prompt=True, **self.format.chat_options
                 )
             )
         except TemplateError:

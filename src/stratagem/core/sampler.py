@@ -1,11 +1,13 @@
 """What every sampler offers to methods."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from stratagem.core.errors import StratagemError
-from stratagem.core.trajectory import Span
+from stratagem.core.trajectory import Role, Span, context_ids
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -19,6 +21,10 @@ class SamplingParams:
     top_p: float = 1.0
     stop: tuple[str, ...] = ()
     """The token that completes a stop string is kept whole, in ids and text alike."""
+    role: Role = field(default="step", compare=False)
+    """What the tokens are for. It decides only where they are counted."""
+    listener: Callable[[str], None] | None = field(default=None, compare=False, repr=False)
+    """A sampler that can gives it the text piece by piece."""
 
     def __post_init__(self) -> None:
         if not (self.temperature >= 0 and 0 < self.top_p <= 1 and all(self.stop)):
@@ -36,12 +42,34 @@ class Sampler(Protocol):
 
 @dataclass(slots=True)
 class Meter:
-    """A sampler that counts the tokens sampled through it."""
+    """A sampler that counts the tokens written and read through it, by role."""
 
     sampler: Sampler
-    tokens: int = 0
+    written: Counter[str] = field(default_factory=Counter)
+    read: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def tokens(self) -> int:
+        return self.written.total()
 
     async def sample(self, context: Sequence[Span], params: SamplingParams) -> Span:
         span = await self.sampler.sample(context, params)
-        self.tokens += len(span.ids)
+        self.written[params.role] += len(span.ids)
+        known = span.context_tokens
+        self.read[params.role] += len(context_ids(context)) if known is None else known
         return span
+
+
+@dataclass(slots=True)
+class Memo:
+    """A sampler that answers a repeated request without sampling it again."""
+
+    sampler: Sampler
+    _spans: dict[Hashable, asyncio.Task[Span]] = field(default_factory=dict)
+
+    async def sample(self, context: Sequence[Span], params: SamplingParams) -> Span:
+        decisive = params if params.temperature else replace(params, seed=0, top_p=1.0)
+        key = context_ids(context), "".join(span.text for span in context), decisive
+        if key not in self._spans:
+            self._spans[key] = asyncio.create_task(self.sampler.sample(context, params))
+        return await self._spans[key]

@@ -46,4 +46,14 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_
         for item in remaining:
             await work(item)
 
-    await asyncio.gather(*(worker() for _ in range(at_once)))
+    await all_of(worker() for _ in range(at_once))
+
+
+async def all_of(programs: Iterable[Awaitable[T]]) -> list[T]:
+    """Like `asyncio.gather`, but a failure ends the others, so that they spend no more tokens."""
+    tasks = [asyncio.ensure_future(program) for program in programs]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

@@ -6,8 +6,15 @@ from typing import Any, Literal
 
 from stratagem.core.problem import Problem
 
-Role = Literal["prompt", "action", "step", "cue", "answer"]
+Role = Literal[
+    "prompt", "action", "step", "plan", "execution", "cue", "answer",
+    "judge", "merge", "revision", "count",
+]  # fmt: skip
 Finish = Literal["eos", "stop", "length"]
+Messages = list[dict[str, str]]
+
+UNKNOWN_ID = -1
+"""Stands for each token of a chat endpoint's reply, of which only the number is known."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,15 +27,20 @@ class Span:
     weight: float = 0.0
     """Multiplies the advantage of each token; 0 leaves the span out of the loss."""
     logprobs: tuple[float, ...] | None = None
-    """One per id, under `temperature` and before top-p. None for injected text."""
+    """One per id, under `temperature` and before top-p. None for injected text, and from
+    a chat endpoint."""
     temperature: float = 1.0
     entropy: float | None = None
     """Summed over the tokens, in nats."""
     finish: Finish | None = None
+    messages: Messages | None = None
+    """The chat behind a prompt, for a sampler that takes no ids."""
+    context_tokens: int | None = None
+    """How many tokens an endpoint read to write this span."""
 
     @property
     def sampled(self) -> bool:
-        return self.logprobs is not None
+        return self.logprobs is not None or self.finish is not None
 
     @property
     def context_ids(self) -> tuple[int, ...]:
@@ -40,11 +52,14 @@ class Span:
         return self.ids[:-1] if self.finish == "eos" else self.ids
 
     def record(self) -> dict[str, Any]:
-        record: dict[str, Any] = {"role": self.role, "text": self.text, "ids": self.ids}
+        record: dict[str, Any] = {"role": self.role, "text": self.text}
+        if self.ids and self.ids[0] != UNKNOWN_ID:
+            record["ids"] = self.ids
         if self.action:
             record["action"] = self.action
         if self.logprobs is not None:
             record["logprobs"] = [round(value, 4) for value in self.logprobs]
+        if self.sampled:
             record |= {"temperature": self.temperature, "finish": self.finish}
         return record
 
@@ -60,6 +75,8 @@ class Trajectory:
     template: str | None = None
     truncated: bool = False
     """The last step was cut by a token cap, or the context ran out."""
+    plan: str | None = None
+    """The plan that was carried out, where the prompt holds it and the response does not."""
 
     def extended(self, *spans: Span) -> "Trajectory":
         return replace(self, spans=(*self.spans, *spans))

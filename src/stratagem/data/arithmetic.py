@@ -1,21 +1,49 @@
 """Generated arithmetic word problems with worked solutions, so that a demo needs no download."""
 
 import operator
+import re
 import tomllib
 from functools import cache
 from importlib.resources import files
 from random import Random
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from stratagem.core.errors import StratagemError, suggest
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed
+from stratagem.data.worked import Route, plan_columns
 
 Split = Literal["train", "validation", "test"]
 
 _HARDEST = 8
-_OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.floordiv}
+OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.floordiv}
 _VERBS = {"+": "Add", "-": "Subtract", "*": "Multiply", "/": "Divide"}
+_TITLES = {
+    "combine": "Add both amounts",
+    "groups": "Multiply groups by size",
+    "more_than": "Add the extra",
+    "fewer_than": "Subtract the gap",
+    "gain": "Add the gain",
+    "lose": "Subtract the loss",
+    "multiply": "Multiply by the factor",
+    "share": "Divide into shares",
+    "ask_fill": "Divide by the portion",
+    "ask_missing": "Subtract from the goal",
+}
+
+
+class _Operation(NamedTuple):
+    kind: str
+    left: int
+    sign: str
+    right: int
+
+    @property
+    def result(self) -> int:
+        return int(OPERATIONS[self.sign](self.left, self.right))
+
+    def __str__(self) -> str:
+        return f"{self.left} {self.sign} {self.right} = {self.result}"
 
 
 def generate(
@@ -25,10 +53,7 @@ def generate(
 
     The seed changes only the training split, so that all runs are evaluated on the same problems.
     """
-    if split not in get_args(Split):
-        raise StratagemError(
-            f"arithmetic has no split '{split}'. {suggest(split, get_args(Split))}"
-        )
+    check_split("arithmetic", split)
     if not 1 <= difficulty <= _HARDEST or not 1 <= count <= 1_000_000:
         raise StratagemError(
             f"arithmetic takes a difficulty from 1 to {_HARDEST} and a count from 1 to 1000000, "
@@ -40,15 +65,22 @@ def generate(
         story = _Story(random, split, largest=10 * difficulty)
         story.tell(random.randint(max(difficulty - 1, 1), difficulty))
         question, number = " ".join(story.sentences), len(problems) + 1
+        steps = [f"{_VERBS[step.sign]}: {step}." for step in story.steps]
         problem = Problem(
             id=f"{split}-{number}",
             question=question,
             answer=str(story.count),
-            solution="\n".join([*story.steps, f"The answer is $\\boxed{{{story.count}}}$."]),
+            solution="\n".join([*steps, f"The answer is $\\boxed{{{story.count}}}$."]),
             place=f"arithmetic, problem {number}",
+            columns=plan_columns(question, story.routes(), story.count),
         )
         problems.setdefault(question, problem)
     return list(problems.values())
+
+
+def check_split(source: str, split: str) -> None:
+    if split not in get_args(Split):
+        raise StratagemError(f"{source} has no split '{split}'. {suggest(split, get_args(Split))}")
 
 
 @cache
@@ -66,7 +98,7 @@ class _Story:
         self.words |= {kind: random.choice(wordings()[kind]) for kind in ("things", "containers")}
         self.count = 0
         self.sentences: list[str] = []
-        self.steps: list[str] = []
+        self.steps: list[_Operation] = []
 
     def tell(self, operations: int) -> None:
         self._open()
@@ -75,6 +107,28 @@ class _Story:
                 return self._ask_with_operation()
             self._change()
         self._say("ask_count")
+
+    def routes(self) -> list[Route]:
+        """Every valid strategy: in the story's order, from a list of its numbers, or regrouped."""
+        in_order = [(_TITLES[step.kind], str(step)) for step in self.steps]
+        given = re.findall(r"\d+", " ".join(self.sentences))
+        routes = [in_order, [("List the numbers", ", ".join(given)), *in_order]]
+        if len(self.steps) < 2 or any(
+            step.kind not in ("gain", "lose") for step in self.steps[-2:]
+        ):
+            return routes
+        first, second = self.steps[-2:]
+        if first.kind == second.kind:
+            total = _Operation("", first.right, "+", second.right)
+            title = "Total the gains" if first.kind == "gain" else "Total the losses"
+            ending = [(title, total), (_TITLES[first.kind], first._replace(right=total.result))]
+        else:
+            early = second._replace(left=first.left)
+            late = first._replace(left=early.result)
+            ending = [(_TITLES[early.kind], early), (_TITLES[late.kind], late)]
+        if all(step.result > 0 for _, step in ending):
+            routes.append([*in_order[:-2], *((title, str(step)) for title, step in ending)])
+        return routes
 
     def _open(self) -> None:
         a, b = self.random.randint(4, 2 * self.largest), self._amount()
@@ -85,12 +139,12 @@ class _Story:
             self.count = a
         elif kind == "groups":
             a, b = self._factor(), self._factor()
-            self._work(a, "*", b)
+            self._work(kind, a, "*", b)
         elif kind == "fewer_than":
             a += b
-            self._work(a, "-", b)
+            self._work(kind, a, "-", b)
         else:
-            self._work(a, "+", b)
+            self._work(kind, a, "+", b)
         self._say(kind, a=a, b=b)
 
     def _change(self) -> None:
@@ -103,16 +157,16 @@ class _Story:
             options.append(("share", "/", divisor))
         kind, sign, amount = self.random.choice(options)
         self._say(kind, a=amount)
-        self._work(self.count, sign, amount)
+        self._work(kind, self.count, sign, amount)
 
     def _ask_with_operation(self) -> None:
         if divisor := self._divisor():
             self._say("ask_fill", a=divisor)
-            self._work(self.count, "/", divisor)
+            self._work("ask_fill", self.count, "/", divisor)
         else:
             goal = self.count + self._amount()
             self._say("ask_missing", a=goal)
-            self._work(goal, "-", self.count)
+            self._work("ask_missing", goal, "-", self.count)
 
     def _amount(self) -> int:
         return self.random.randint(2, self.largest)
@@ -128,6 +182,6 @@ class _Story:
         wording = self.random.choice(wordings()["sentences"][kind][self.split])
         self.sentences.append(wording.format(**self.words, **numbers))
 
-    def _work(self, left: int, sign: str, right: int) -> None:
-        self.count = _OPERATIONS[sign](left, right)
-        self.steps.append(f"{_VERBS[sign]}: {left} {sign} {right} = {self.count}.")
+    def _work(self, kind: str, left: int, sign: str, right: int) -> None:
+        self.steps.append(_Operation(kind, left, sign, right))
+        self.count = self.steps[-1].result

@@ -12,7 +12,7 @@ from typing import Any
 from stratagem.core.config import Config, parse
 from stratagem.core.errors import StratagemError
 from stratagem.core.problem import Problem
-from stratagem.data import arithmetic
+from stratagem.data import arithmetic, measures
 from stratagem.data.benchmarks import Benchmark, find_benchmark, find_group, local_copy
 from stratagem.data.convert import to_problems
 from stratagem.data.filters import has_subjects, selected
@@ -30,9 +30,12 @@ class Reading:
     """The column that each field came from, once for every layout in the source."""
 
 
-class _ArithmeticOptions(Config):
+class _GeneratorOptions(Config):
     split: str | None = None
     count: int | None = None
+
+
+class _ArithmeticOptions(_GeneratorOptions):
     difficulty: int | None = None
 
 
@@ -90,6 +93,9 @@ def _read_named(name: str, seed: int, given: dict[str, Any]) -> Reading:
     if name == "arithmetic":
         values = parse(_ArithmeticOptions, given, name).model_dump(exclude_none=True)
         return Reading(arithmetic.generate(seed=seed, **values))
+    if name == "measures":
+        values = parse(_GeneratorOptions, given, name).model_dump(exclude_none=True)
+        return Reading(measures.generate(seed=seed, **values))
     if re.fullmatch(r"gym/\w*", name):
         return Reading(gym_problems(name.removeprefix("gym/"), given, seed))
     if benchmark := find_benchmark(name):

@@ -1,43 +1,49 @@
 """What an evaluation measures."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field
 
-from stratagem.core.config import Config, OneOrMore
+from stratagem.core.config import OneOrMore
 from stratagem.core.errors import suggest
-from stratagem.strategies import STRATEGIES
+from stratagem.strategies import STRATEGIES, StrategyConfig
+
+
+def _check_name(name: str) -> str:
+    if name not in STRATEGIES:
+        raise ValueError(f"there is no strategy '{name}'. {suggest(name, STRATEGIES)}")
+    return name
+
+
+StrategyName = Annotated[str, AfterValidator(_check_name)]
 
 
 class Setting(NamedTuple):
     strategy: str
     budget: int
     samples: int
-    temperature: float
-    top_p: float
+    config: StrategyConfig
+
+    def described(self) -> dict[str, Any]:
+        """With only the keys that the strategy reads."""
+        keys = ("temperature", "top_p", *STRATEGIES[self.strategy].keys)
+        named = {"strategy": self.strategy, "budget": self.budget, "samples": self.samples}
+        return named | {key: getattr(self.config, key) for key in keys}
 
 
-class EvalConfig(Config):
-    strategy: OneOrMore[str] | None = None
-    """greedy, sample, self-consistency or templates. greedy, or sample when samples is above 1."""
+class EvalConfig(StrategyConfig):
+    strategy: OneOrMore[StrategyName] | None = None
+    """greedy, or sample when samples is above 1."""
     budget: OneOrMore[Annotated[int, Field(ge=1)]] = (4,)
-    """Rollouts that vote, for self-consistency and templates."""
+    """How many chains, thoughts, plans or templates a strategy draws."""
     samples: int = Field(default=1, ge=1)
     """Independent attempts at each problem; accuracy is their mean."""
-    temperature: float = Field(default=0.9, ge=0)
-    """For every strategy but greedy."""
-    top_p: float = Field(default=0.95, gt=0, le=1)
-    """For every strategy but greedy."""
     limit: int | None = Field(default=None, ge=1)
     """Evaluate only the first usable problems of each source."""
-
-    @field_validator("strategy")
-    @classmethod
-    def _check_names(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        for name in names or ():
-            if name not in STRATEGIES:
-                raise ValueError(f"there is no strategy '{name}'. {suggest(name, STRATEGIES)}")
-        return names
+    judge_adherence: bool = False
+    """Have the judge rate how each execution keeps to its plan."""
+    steering: bool = False
+    """Also execute another problem's plan and a corrupted one, and report the loss in accuracy."""
 
     @property
     def needs_library(self) -> bool:
@@ -47,9 +53,12 @@ class EvalConfig(Config):
         settings = []
         for name in self.strategy or ["greedy" if self.samples == 1 else "sample"]:
             strategy = STRATEGIES[name]
-            temperature = self.temperature if strategy.temperature is None else strategy.temperature
-            # At temperature 0 further samples would only repeat the first.
-            sampling = (self.samples, temperature, self.top_p) if temperature else (1, 0.0, 1.0)
+            given = {key: getattr(self, key) for key in StrategyConfig.model_fields}
+            config, samples = StrategyConfig(**given | strategy.fixed), self.samples
+            executes = "execution_temperature" in strategy.keys and config.execution_temperature
+            if not (config.temperature or executes):
+                # Further samples would only repeat the first.
+                config, samples = config.but(top_p=1.0), 1
             budgets = self.budget if strategy.takes_budget else [1]
-            settings += [Setting(name, budget, *sampling) for budget in budgets]
+            settings += [Setting(name, budget, samples, config) for budget in budgets]
         return list(dict.fromkeys(settings))

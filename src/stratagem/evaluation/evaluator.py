@@ -1,59 +1,75 @@
 """Running strategies on problems, and grading what they answer."""
 
+import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
 from stratagem.core.problem import Problem
-from stratagem.core.progress import progress
-from stratagem.core.prompts import Prompter
-from stratagem.core.sampler import Meter, Sampler
+from stratagem.core.sampler import Memo
 from stratagem.core.seeds import derive_seed, fingerprint
-from stratagem.core.tasks import for_each
+from stratagem.core.tasks import all_of
 from stratagem.core.trajectory import Trajectory
+from stratagem.core.worklog import Worklog
+from stratagem.evaluation.adherence import plan_figures
 from stratagem.evaluation.config import EvalConfig, Setting
 from stratagem.evaluation.folder import EvaluationFolder
-from stratagem.evaluation.results import Sample, summarize
-from stratagem.grading import Grader
-from stratagem.methods.templates.complexity import Complexity
-from stratagem.methods.templates.library import Library
-from stratagem.methods.writer import Writer, declared_answer
-from stratagem.strategies import STRATEGIES, Attempt
+from stratagem.evaluation.results import Sample, mark_pareto_front, summarize
+from stratagem.evaluation.steering import Steering
+from stratagem.strategies import STRATEGIES, Attempt, Tools
 
-_ROLLOUTS_AT_ONCE = 1024
-_ROLLOUTS_IN_A_BATCH = 128
+logger = logging.getLogger(__name__)
+
+_REASONING = ("step", "plan", "execution", "revision")
+_FALLBACKS = {
+    "judge": "a judge's verdict could not be read",
+    "merge": "the merger wrote no plan",
+    "revision": "a revision held no plan",
+    "empty_plan": "a plan was empty",
+    "no_active_tree": "no tree stayed active",
+    "count": "the model gave no count of conditions",
+}
 
 
-@dataclass(frozen=True, slots=True)
 class Evaluator:
-    sampler: Sampler
-    prompter: Prompter
-    grader: Grader
-    library: Library | None
-    seed: int
-    folder: EvaluationFolder | None = None
+    def __init__(
+        self, tools: Tools, seed: int, folder: EvaluationFolder | None = None, at_once: int = 1024
+    ) -> None:
+        """`at_once` is how many requests are worth having under way."""
+        self.tools, self.seed, self.folder, self.at_once = tools, seed, folder, at_once
+        self.log = Worklog(folder.samples if folder else None, bulky=["trajectories", "considered"])
 
     async def evaluate(
         self, sources: Mapping[str, Sequence[Problem]], config: EvalConfig, label: str = "eval"
     ) -> list[dict[str, Any]]:
         """A result for each source and setting. Samples that the folder holds are reused."""
-        known: dict[str, dict[tuple[str, int], Sample]] = {}
-        for sample in self.folder or ():
-            known.setdefault(sample["setting"], {})[sample["key"], sample["number"]] = _brief(
-                sample
-            )
+        settings = {self._fingerprint(each, config): each for each in config.settings()}
+        known: dict[str, dict[tuple[str, int], Sample]] = {name: {} for name in settings}
+
+        def note(samples: Sequence[Sample]) -> None:
+            for sample in samples:
+                known.get(sample["setting"], {})[sample["key"], sample["number"]] = sample
+
+        note(self.log.stored())
         results = []
-        for (name, problems), setting in product(sources.items(), config.settings()):
+        for data, problems in sources.items():
             problems = problems[: config.limit]
-            samples = known.setdefault(self._fingerprint(setting), {})
-            await self._sample(name, problems, setting, samples, label)
-            guided = STRATEGIES[setting.strategy].needs_library
-            results.append(
-                {"data": name, **setting._asdict(), "seed": self.seed, "guided": guided}
-                | {"max_tokens": self.prompter.format.max_tokens}
-                | summarize(problems, samples, setting, self.grader)
-            )
+            note(await self._sample(data, problems, settings, known, config, label))
+            found = [
+                {"data": data, **setting.described(), **self._conditions(setting)}
+                | summarize(problems, known[name], setting, self.tools.grader)
+                for name, setting in settings.items()
+            ]
+            if config.steering:
+                steering = Steering(self.tools, config, self.seed, self.folder, self.at_once)
+                for result, name in zip(found, settings, strict=True):
+                    if "adherence" in result:
+                        result["steering"] = await steering.measure(problems, known[name])
+                if not any("steering" in result for result in found):
+                    logger.warning("No response held a plan, so steering was not measured.")
+            results += mark_pareto_front(found)
+        for result in results:
+            _warn_of_fallbacks(result)
         if self.folder:
             self.folder.write(results)
         return results
@@ -62,73 +78,91 @@ class Evaluator:
         self,
         data: str,
         problems: Sequence[Problem],
-        setting: Setting,
-        samples: dict[tuple[str, int], Sample],
+        settings: Mapping[str, Setting],
+        known: Mapping[str, Mapping[tuple[str, int], Sample]],
+        config: EvalConfig,
         label: str,
-    ) -> None:
-        wanted = list(product(problems, range(setting.samples)))
-        missing = [(p, number) for p, number in wanted if (p.key, number) not in samples]
-        common = {"data": data, "strategy": setting.strategy, "budget": setting.budget}
-        common["setting"] = self._fingerprint(setting)
-        complexity = Complexity(self.library.pcc) if self.library else None
-        together = _ROLLOUTS_IN_A_BATCH // (setting.budget + 1)
+    ) -> list[dict[str, Any]]:
+        """All settings meet a problem together, and pay in full for the samples that they share."""
+        missing = []
+        for problem, number in product(problems, range(max(s.samples for s in settings.values()))):
+            key = problem.key, number
+            if names := [
+                n for n, s in settings.items() if number < s.samples and key not in known[n]
+            ]:
+                missing.append((problem, number, names))
 
-        with progress(label, len(wanted), len(wanted) - len(missing), together) as advance:
+        async def meet(item: tuple[Problem, int, list[str]]) -> None:
+            problem, number, names = item
+            tools = self.tools.through(Memo)
 
-            async def attempt(item: tuple[Problem, int]) -> None:
-                sample = common | await self._attempt(*item, setting, complexity)
-                if self.folder:
-                    self.folder.add(sample)
-                samples[item[0].key, item[1]] = _brief(sample)
-                advance()
+            async def attempt(name: str) -> None:
+                setting = settings[name]
+                named = {"data": data, "strategy": setting.strategy, "budget": setting.budget}
+                sample = await self._attempt(problem, number, setting, tools, config)
+                self.log.add({**named, "setting": name, **sample})
 
-            await for_each(missing, attempt, max(_ROLLOUTS_AT_ONCE // setting.budget, 1))
+            await all_of(map(attempt, names))
+
+        width = max(setting.budget for setting in settings.values())
+        at_once = max(self.at_once // width, 1)
+        return await self.log.complete(label, missing, meet, at_once, -(-at_once // 8))
 
     async def _attempt(
-        self, problem: Problem, number: int, setting: Setting, complexity: Complexity | None
+        self, problem: Problem, number: int, setting: Setting, tools: Tools, config: EvalConfig
     ) -> dict[str, Any]:
-        meter = Meter(self.sampler)
-        blind = replace(problem, answer=None, solution=None, scorer=None, columns={})
-        trajectories = await STRATEGIES[setting.strategy].write(
-            Attempt(
-                problem=blind,
-                writer=Writer(meter, self.prompter, setting.temperature, setting.top_p),
-                budget=setting.budget,
-                seed=derive_seed(self.seed, blind.key, number),
-                library=self.library,
-                complexity=complexity,
-            )
+        strategy, seed = (
+            STRATEGIES[setting.strategy],
+            derive_seed(self.seed, problem.blind().key, number),
         )
-        answers = [declared_answer(trajectory) for trajectory in trajectories]
-        answer = answers[0]
-        if len(answers) > 1:
-            answer = self.grader.vote(answers, choices=problem.choices).answer
+        attempt = Attempt(problem, tools, setting.config, setting.budget, seed)
+        outcome = await strategy.write(attempt)
+        vote, chosen = attempt.decide(outcome)
+        # Rating adherence is the evaluation's own cost, and not the strategy's.
+        rater = Attempt(problem, tools, setting.config, 1, seed) if config.judge_adherence else None
         return {
             "problem": problem.id,
             "key": problem.key,
             "number": number,
+            "question": problem.statement(),
             "gold": problem.answer,
-            "answer": answer,
-            "status": self.grader.check(problem, answer).status,
-            "tokens": meter.tokens,
-            "prompt_tokens": sum(
-                len(span.ids) for each in trajectories for span in each.spans if not span.sampled
-            ),
-            "endings": [_ending(trajectory) for trajectory in trajectories],
-            "trajectories": [trajectory.record() for trajectory in trajectories],
+            "answer": vote.answer,
+            "status": tools.grader.check(problem, vote.answer).status,
+            "tokens": dict(attempt.written),
+            "prompt_tokens": dict(attempt.read),
+            "fallbacks": dict(attempt.fallbacks),
+            "plan": await plan_figures(chosen, strategy.uses_plans, rater),
+            "endings": [_ending(trajectory) for trajectory in outcome.trajectories],
+            "considered": list(outcome.considered),
+            "chosen": list(outcome.trajectories).index(chosen),
+            "trajectories": [trajectory.record() for trajectory in outcome.trajectories],
         }
 
-    def _fingerprint(self, setting: Setting) -> str:
+    def _conditions(self, setting: Setting) -> dict[str, Any]:
+        return {
+            "seed": self.seed,
+            "guided": STRATEGIES[setting.strategy].needs_library,
+            "max_tokens": self.tools.writer.prompter.format.max_tokens,
+        }
+
+    def _fingerprint(self, setting: Setting, config: EvalConfig) -> str:
         """More samples extend a setting, while an edited library makes a new one."""
-        library = self.library if STRATEGIES[setting.strategy].needs_library else None
-        return fingerprint(*setting._replace(samples=0), library and library.guidance())
+        library = self.tools.library if STRATEGIES[setting.strategy].needs_library else None
+        rater = (config.judge, config.judge_tokens) if config.judge_adherence else None
+        described = setting._replace(samples=0).described()
+        return fingerprint(described, rater, library and library.guidance())
 
 
 def _ending(trajectory: Trajectory) -> str:
     """How the reasoning ended; the few tokens after a cue do not count."""
-    steps = [span.finish for span in trajectory.spans if span.role == "step" and span.finish]
+    steps = [span.finish for span in trajectory.spans if span.role in _REASONING and span.finish]
     return "length" if trajectory.truncated or not steps else steps[-1]
 
 
-def _brief(sample: Sample) -> Sample:
-    return {key: value for key, value in sample.items() if key != "trajectories"}
+def _warn_of_fallbacks(result: Mapping[str, Any]) -> None:
+    for name, count in result["fallbacks"].items():
+        logger.warning(
+            "%s x%d on %s: %s, %d times in %d attempts.",
+            *(result["strategy"], result["budget"], result["data"], _FALLBACKS[name], count),
+            result["problems"] * result["samples"],
+        )

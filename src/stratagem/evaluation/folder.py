@@ -1,9 +1,10 @@
 """An evaluation's folder: `samples.jsonl` as they arrive, and `evaluation.json` with results."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from stratagem.core import ranks
 from stratagem.core.config import differences
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import Journal, read_json, write_json
@@ -16,27 +17,25 @@ class EvaluationFolder:
     def __init__(self, path: Path, model: str, conditions: Mapping[str, Any]) -> None:
         """`conditions` is all that shapes a sample, apart from what the sample itself records."""
         self.path, self.model, self.conditions = path, model, conditions
-        self.journal = Journal(path / "samples.jsonl")
-        if not self.journal.size:
-            self.write([])
+        self.samples, self.steering = path / "samples.jsonl", path / "steering.jsonl"
+        ranks.once(self._check)
+
+    def write(self, results: Sequence[Mapping[str, Any]]) -> None:
+        ranks.once(lambda: self._write(results))
+
+    def _check(self) -> None:
+        path, conditions = self.path, self.conditions
+        if not any(Journal(part).size for part in path.glob("samples*.jsonl")):
+            self._write([])
         elif not (path / FILE).exists():
-            raise StratagemError(
-                f"{self.journal.path} belongs to no evaluation. Choose another folder."
-            )
+            raise StratagemError(f"{self.samples} belongs to no evaluation. Choose another folder.")
         elif changed := differences(read_json(path / FILE, FORMAT)["conditions"], conditions):
             raise StratagemError(
                 f"{path} holds samples from other conditions: {changed}. Choose another folder, "
                 "or delete this one."
             )
-        self.journal.repair()
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        return iter(self.journal)
-
-    def add(self, sample: Mapping[str, Any]) -> None:
-        self.journal.append([sample])
-
-    def write(self, results: Sequence[Mapping[str, Any]]) -> None:
+    def _write(self, results: Sequence[Mapping[str, Any]]) -> None:
         document = {"format": FORMAT, "model": self.model, "conditions": self.conditions}
         write_json(self.path / FILE, document | {"results": results})
 

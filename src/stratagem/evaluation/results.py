@@ -7,6 +7,7 @@ from typing import Any
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.problem import Problem
+from stratagem.evaluation.adherence import summarize_plans
 from stratagem.evaluation.config import Setting
 from stratagem.evaluation.statistics import interval, pass_at
 from stratagem.grading import Grader
@@ -30,13 +31,18 @@ def summarize(
     right = [sum(sample["status"] == "correct" for sample in each) for each in by_problem]
     scores = [correct / count for correct in right]
     endings = Counter(ending for sample in flat for ending in sample["endings"])
+    written, read = _total(flat, "tokens"), _total(flat, "prompt_tokens")
     sizes = sorted({2**power for power in range(count.bit_length())} | {count})
     return {
         "accuracy": fmean(scores),
         "ci95": list(interval(scores, count)),
         "problems": len(problems),
-        "tokens_per_problem": fmean(sample["tokens"] for sample in flat),
-        "prompt_tokens_per_problem": fmean(sample["prompt_tokens"] for sample in flat),
+        "tokens_per_problem": written.total() / len(flat),
+        "prompt_tokens_per_problem": read.total() / len(flat),
+        "tokens_by_role": {role: written[role] / len(flat) for role in sorted(written)},
+        "prompt_tokens_by_role": {role: read[role] / len(flat) for role in sorted(read)},
+        "fallbacks": dict(sorted(_total(flat, "fallbacks").items())),
+        **summarize_plans(flat),
         "pass_at": {str(k): fmean(pass_at(k, count, correct) for correct in right) for k in sizes},
         "majority_accuracy": fmean(
             _majority_is_right(problem, each, grader)
@@ -50,6 +56,25 @@ def summarize(
     }
 
 
+def mark_pareto_front(results: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """A result is on it if no other is as accurate and as cheap, and better at one of the two."""
+    points = [(result["accuracy"], -result["tokens_per_problem"]) for result in results]
+    return [
+        {
+            **result,
+            "pareto": not any(p != own and p[0] >= own[0] and p[1] >= own[1] for p in points),
+        }
+        for result, own in zip(results, points, strict=True)
+    ]
+
+
+def _total(samples: Sequence[Sample], key: str) -> Counter[str]:
+    total = Counter[str]()
+    for sample in samples:
+        total.update(sample[key])
+    return total
+
+
 def _majority_is_right(problem: Problem, samples: Sequence[Sample], grader: Grader) -> bool:
     vote = grader.vote([sample["answer"] for sample in samples], choices=problem.choices)
     return bool(vote.members) and samples[vote.members[0]]["status"] == "correct"
@@ -59,11 +84,17 @@ def pooled(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """The headline of several sources under one setting: all their problems as one set."""
     scores = [score for result in results for score in result["scores"].values()]
     tokens = sum(result["tokens_per_problem"] * result["problems"] for result in results)
+    plans = {
+        key: sum(result.get(key, 0) * result["problems"] for result in results) / len(scores)
+        for key in ("well_formed", "adherence")
+        if any(key in result for result in results)
+    }
     return {
         "accuracy": fmean(scores),
         "ci95": list(interval(scores, results[0]["samples"])),
         "problems": len(scores),
         "tokens_per_problem": tokens / len(scores),
+        **plans,
     }
 
 

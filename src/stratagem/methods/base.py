@@ -18,6 +18,13 @@ class Method(ABC):
     async def rollout(self, problem: Problem, index: int, seed: int) -> Trajectory:
         """Write rollout number `index` of the problem's group. Span weights decide the loss."""
 
+    async def observe(self, trajectory: Trajectory, correct: bool) -> Any:
+        """What to learn from a graded rollout, as a JSON value; None for nothing."""
+        return None
+
+    def learn(self, observations: list[Any]) -> None:  # noqa: B027
+        """Take up what `observe` found in a step. Every rank gets all of it, in one order."""
+
     def state(self) -> dict[str, Any]:
         """What a checkpoint should keep, as JSON values."""
         return {}

@@ -3,9 +3,19 @@
 from stratagem.core.problem import Problem
 from stratagem.core.trajectory import Trajectory
 from stratagem.methods.base import Method
+from stratagem.methods.plans.format import knows_plans
+from stratagem.methods.plans.planner import Planner
+from stratagem.methods.writer import Writer
+
+
+def begin_chain(writer: Writer, problem: Problem) -> Trajectory:
+    """A model that has learned the plan tags expects the first to be there."""
+    return (
+        Planner(writer).opened(problem) if knows_plans(writer.prompter) else writer.start(problem)
+    )
 
 
 class Plain(Method):
     async def rollout(self, problem: Problem, index: int, seed: int) -> Trajectory:
-        chain = await self.writer.step(self.writer.start(problem), seed)
+        chain = await self.writer.step(begin_chain(self.writer, problem), seed)
         return await self.writer.finish(chain, seed)

@@ -7,7 +7,7 @@ from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter
 from stratagem.core.sampler import Sampler, SamplingParams
 from stratagem.core.seeds import derive_seed
-from stratagem.core.trajectory import Span, Trajectory, context_ids
+from stratagem.core.trajectory import Messages, Role, Span, Trajectory, context_ids
 from stratagem.grading import extract_answer
 
 
@@ -43,6 +43,7 @@ class Writer:
         max_tokens: int | None = None,
         stop: Sequence[str] = (),
         action: str | None = None,
+        role: Role = "step",
     ) -> Trajectory:
         """Inject `prompt` and sample what follows it. With no room left, mark the truncation."""
         opened = trajectory
@@ -51,7 +52,7 @@ class Writer:
         room = self.room(opened)
         if room <= 0:
             return replace(trajectory, truncated=True)
-        span = await self._sample(opened, seed, min(room, max_tokens or room), stop)
+        span = await self._sample(opened, seed, min(room, max_tokens or room), stop, role)
         span = replace(span, action=action)
         return replace(opened.extended(span), truncated=span.finish == "length")
 
@@ -71,11 +72,23 @@ class Writer:
         if len(context_ids(cued.spans)) >= self.prompter.context_length:
             return replace(trajectory, truncated=True)
         cap = self.prompter.format.answer_tokens
-        span = await self._sample(cued, seed, cap, [closing] if closing else [])
-        return cued.extended(replace(span, role="answer"))
+        span = await self._sample(cued, seed, cap, [closing] if closing else [], "answer")
+        return cued.extended(span)
+
+    async def ask(
+        self, messages: Messages, role: Role, max_tokens: int, seed: int = 0, opening: str = ""
+    ) -> Span:
+        """A reply outside any rollout, such as a judge's. It is made to begin with `opening`."""
+        spans = [self.prompter.chat(messages)]
+        spans += [self.prompter.inject(opening, "cue")] if opening else []
+        aside = Trajectory(Problem(id="", question=""), tuple(spans))
+        return await self._sample(aside, seed, max_tokens, (), role)
+
+    def at(self, temperature: float) -> "Writer":
+        return replace(self, temperature=temperature)
 
     async def _sample(
-        self, trajectory: Trajectory, seed: int, max_tokens: int, stop: Sequence[str]
+        self, trajectory: Trajectory, seed: int, max_tokens: int, stop: Sequence[str], role: Role
     ) -> Span:
         params = SamplingParams(
             max_tokens=max_tokens,
@@ -83,5 +96,6 @@ class Writer:
             temperature=self.temperature,
             top_p=self.top_p,
             stop=tuple(stop),
+            role=role,
         )
-        return await self.sampler.sample(trajectory.spans, params)
+        return replace(await self.sampler.sample(trajectory.spans, params), role=role)

@@ -1,13 +1,14 @@
 """A run's folder, and what a later command takes from it."""
 
+import logging
 import platform
+import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stratagem.core.config import differences, flatten, parse
+from stratagem.core.config import differences, flatten
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import read_json, write_json, write_text
 from stratagem.core.prompts import PromptFormat
@@ -15,13 +16,17 @@ from stratagem.core.prompts import PromptFormat
 if TYPE_CHECKING:
     from stratagem.runs.recipe import Recipe
 
+logger = logging.getLogger(__name__)
+
 FORMAT = 1
+TRAINING_KINDS = ("sft", "rl")
 
 _PACKAGES = ("stratagem", "torch", "transformers", "tokenizers", "math-verify", "datasets")
 # These change how the work is done, and not what is computed.
 _FREE_KEYS = (
     *("engine.device", "engine.max_rows", "engine.cache_gb", "engine.trust_remote_code"),
-    *(".micro_batch_tokens", ".gradient_checkpointing", ".checkpoint_every"),
+    *("engine.sampler", "vllm.servers", "vllm.weights", "vllm.memory", "vllm.timeout", "trackers"),
+    *(".micro_batch_tokens", ".gradient_checkpointing", ".checkpoint_every", ".logged_problems"),
 )
 
 
@@ -52,7 +57,15 @@ class RunFolder:
         started = [name for name in stored.stages if self._started(name)]
         if not started:
             return
-        before, after = (_binding(each.document(), started) for each in (stored, recipe))
+        grown = self._grown(recipe)
+        if grown:
+            started = started[: started.index(grown) + 1]
+            if not any((self.path / grown).glob("checkpoints/step-*")):
+                raise StratagemError(
+                    f"The stage '{grown}' cannot go on, as its checkpoints are gone. Start a new "
+                    f"run from its weights with --set model={self.path}."
+                )
+        before, after = (_binding(each.document(), started, grown) for each in (stored, recipe))
         if changed := differences(before, after):
             raise StratagemError(
                 f"{self.path} holds a run of another recipe: {changed}. Choose another --out "
@@ -60,9 +73,10 @@ class RunFolder:
             )
         known = flatten(self.summary()["data"])
         for key, value in flatten(data).items():
-            if key.endswith(".fingerprint") and known.get(key, value) != value:
+            unused = key.startswith("stages.") and key.split(".")[1] not in started
+            if key.endswith(".fingerprint") and known.get(key, value) != value and not unused:
                 raise StratagemError(
-                    f"The problems of data.{key.partition('.')[0]} have changed since the run in "
+                    f"The problems of {_data_key(key)} have changed since the run in "
                     f"{self.path} began. Choose another --out folder, or put the old data back."
                 )
 
@@ -70,7 +84,10 @@ class RunFolder:
         versions = {name: version(name) for name in _PACKAGES}
         versions["python"] = platform.python_version()
         summary = {"format": FORMAT, "versions": versions, "stages": {}}
-        summary = self.summary() if self.exists else summary
+        if self.exists:
+            summary = self.summary()
+            if grown := self._grown(recipe):
+                self._reopen(grown, summary)
         write_json(self._summary, summary | {"data": data, "recipe": recipe.document()})
         write_text(self.recipe, recipe.toml())
 
@@ -83,6 +100,17 @@ class RunFolder:
         trained = [each["model"] for each in self.summary()["stages"].values() if "model" in each]
         return self.path / trained[-1] if trained else None
 
+    def taught(self, prompt: PromptFormat) -> PromptFormat:
+        """`prompt`, with what the last training stage made of plans."""
+        stated = [each["plans"] for each in self.summary()["stages"].values() if "plans" in each]
+        return prompt.but(plans=stated[-1]) if stated else prompt
+
+    def examples(self, whole: bool = False) -> Path | None:
+        """What the last synthesis stage wrote, or the last that wrote executions."""
+        stages = [each for each in self.summary()["stages"].values() if "examples" in each]
+        stages = [each for each in stages if not (whole and each["mode"] == "plans_only")]
+        return self.path / stages[-1]["examples"] if stages else None
+
     def last_evaluation(self) -> Path:
         names = [n for n, results in self.summary()["stages"].items() if results["kind"] == "eval"]
         if not names:
@@ -92,55 +120,55 @@ class RunFolder:
             )
         return self.path / names[-1]
 
-    def origin(self) -> "Origin":
-        recipe, trained = self._stored(), self.trained_model()
-        done = self.summary()["stages"]
-        for name, stage in recipe["stages"].items():
-            if stage["kind"] == "rl" and name not in done:
-                raise StratagemError(
-                    f"The run in {self.path} has not finished its stage '{name}'. Resume it "
-                    "with the command that began it."
-                )
-        return Origin(
-            weights=str(trained) if trained else find_origin(recipe["model"]).weights,
-            prompt=parse(PromptFormat, recipe["prompt"], str(self._summary), "prompt"),
-            library=self.library if self.library.is_file() else None,
-        )
-
     def _stored(self) -> dict[str, Any]:
         """Not from recipe.toml, which a user may edit and run again."""
         return dict(self.summary()["recipe"])
 
+    def _grown(self, recipe: "Recipe") -> str | None:
+        """The first training stage under way or done that `recipe` makes longer."""
+        tables = recipe.document()["stages"]
+        for name, old in self._stored()["stages"].items():
+            unit = "steps" if "steps" in old else "epochs"
+            if (
+                unit in old
+                and tables.get(name, {}).get(unit, 0) > old[unit]
+                and self._started(name)
+            ):
+                return str(name)
+        return None
+
+    def _reopen(self, stage: str, summary: dict[str, Any]) -> None:
+        """Later stages saw weights that are about to change. Their work is set aside."""
+        names = list(summary["recipe"]["stages"])
+        later = [name for name in names[names.index(stage) + 1 :] if (self.path / name).exists()]
+        if later:
+            aside = self.path / f"superseded.{len(list(self.path.glob('superseded.*'))) + 1}"
+            aside.mkdir()
+            for kept in filter(Path.exists, (self._summary, self.library)):
+                shutil.copy(kept, aside)
+            for name in later:
+                (self.path / name).rename(aside / name)
+            logger.info("The stages after '%s' will run again; their work is in %s.", stage, aside)
+        for name in names[names.index(stage) :]:
+            summary["stages"].pop(name, None)
+
     def _started(self, stage: str) -> bool:
-        """Whether the stage has work that a changed recipe would spoil. A search's journal notices
-        changes by itself, and RL steps count only from the first checkpoint."""
+        """Whether the stage has work that a changed recipe would spoil. The journals of search and
+        synthesis notice changes by themselves, and steps count only from the first checkpoint."""
         folder = self.path / stage
-        work = [*folder.glob("checkpoints/step-*"), *folder.glob("samples.jsonl")]
+        work = [*folder.glob("checkpoints/step-*"), *folder.glob("samples*.jsonl")]
         return bool(work) or stage in self.summary()["stages"]
 
 
-def _binding(recipe: Mapping[str, Any], started: list[str]) -> dict[str, Any]:
+def _data_key(key: str) -> str:
+    parts = key.split(".")
+    return ".".join(parts[:3]) if parts[0] == "stages" else f"data.{parts[0]}"
+
+
+def _binding(recipe: Mapping[str, Any], started: list[str], grown: str | None) -> dict[str, Any]:
     """The keys that finished work depends on."""
     stages = dict(list(recipe["stages"].items())[: len(started)])
     keys = flatten({**recipe, "stages": stages}) | {"the order of stages": list(stages)}
-    return {key: value for key, value in keys.items() if not key.endswith(_FREE_KEYS)}
-
-
-@dataclass(frozen=True, slots=True)
-class Origin:
-    """What `model` names: weights and, from a run folder, their prompt format and library."""
-
-    weights: str
-    prompt: PromptFormat = field(default_factory=PromptFormat)
-    library: Path | None = None
-
-    def prompt_with(self, chosen: PromptFormat) -> PromptFormat:
-        return self.prompt.but(**chosen.model_dump(exclude_unset=True))
-
-
-def find_origin(model: str) -> Origin:
-    path = Path(model).expanduser()
-    folder = RunFolder(path)
-    if folder.exists:
-        return folder.origin()
-    return Origin(str(path) if path.is_dir() else model)
+    old = stages.get(grown, {})
+    free = (*_FREE_KEYS, f"stages.{grown}.{'steps' if 'steps' in old else 'epochs'}")
+    return {key: value for key, value in keys.items() if not key.endswith(free)}

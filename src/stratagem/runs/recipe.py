@@ -1,13 +1,14 @@
 """A recipe: a model, data, and named stages in order."""
 
 import re
+from collections.abc import Mapping
 from inspect import isabstract
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import tomlkit
-from pydantic import Field, field_serializer, field_validator, model_validator
+from pydantic import Field, PlainSerializer, field_validator, model_validator
 
-from stratagem.core.config import Config, parse
+from stratagem.core.config import Config, OneOrMore, parse
 from stratagem.core.errors import StratagemError, suggest
 from stratagem.core.hardware import EngineConfig
 from stratagem.core.plugins import load_plugin
@@ -15,14 +16,20 @@ from stratagem.core.prompts import PromptFormat
 from stratagem.evaluation.config import EvalConfig
 from stratagem.methods.base import Method
 from stratagem.methods.plain import Plain
+from stratagem.methods.plans.examples import Target
+from stratagem.methods.plans.rollout import PlanConfig, Planned
+from stratagem.methods.plans.synthesis import SynthesisConfig
 from stratagem.methods.templates.rollout import GuidanceConfig, Guided
 from stratagem.methods.templates.search import SearchConfig
 from stratagem.runs.sources import describe_source
-from stratagem.training.config import RLConfig
+from stratagem.training.config import RLConfig, SFTConfig
+from stratagem.training.trackers import TrackerName
 
 FORMAT = 1
 
-_METHODS = {"templates": Guided, "plain": Plain}
+_METHODS = {"templates": Guided, "plans": Planned, "plain": Plain}
+
+Source = Annotated[Any, PlainSerializer(describe_source)]
 
 
 class LibraryStage(SearchConfig):
@@ -31,11 +38,40 @@ class LibraryStage(SearchConfig):
     """Take this library in place of a search."""
 
 
+class SynthesisStage(SynthesisConfig):
+    kind: Literal["synthesis"] = "synthesis"
+    data: Source = None
+    """The problems; data.train by default."""
+    problems: int = Field(default=50_000, ge=1)
+    """How many of them are tried, chosen at random."""
+
+
+class SFTStage(SFTConfig):
+    kind: Literal["sft"] = "sft"
+    target: Target = "plans"
+    """What is taught: plans with their executions, plans alone (EF-SFT), or ordinary solutions."""
+    data: Source = None
+    """The examples; by default those of the last synthesis stage, or else data.train."""
+    alpha: float | None = Field(default=None, ge=0, lt=1)
+    """The share of whole examples from base_data; 0.1 for plans_only, and otherwise 0."""
+    base_data: Source = None
+    """A source or a run folder; by default the examples that the model's own run synthesised."""
+    tags: Literal["text", "tokens"] = "text"
+    """`tokens` adds the four tags to a tokenizer that lacks them."""
+    max_length: int | None = Field(default=None, ge=2)
+    """Examples with more tokens, prompt included, are left out; the model's context by default."""
+
+    @property
+    def share(self) -> float:
+        return (0.1 if self.target == "plans_only" else 0.0) if self.alpha is None else self.alpha
+
+
 class RLStage(RLConfig):
     kind: Literal["rl"] = "rl"
     method: str = "templates"
-    """`templates`, `plain` for unguided rollouts, or `module:name` of a Method class."""
+    """`templates`, `plans`, `plain` for unguided rollouts, or `module:name` of a Method class."""
     guidance: GuidanceConfig = GuidanceConfig()
+    plans: PlanConfig = PlanConfig()
 
     @property
     def needs_library(self) -> bool:
@@ -54,6 +90,13 @@ class RLStage(RLConfig):
                 "`rollout(self, problem, index, seed)`."
             )
         return found
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_rewards(cls, values: Any) -> Any:
+        if isinstance(values, Mapping) and values.get("method") == "plans":
+            return {"rewards": ("answer", "length", "instruction"), **values}
+        return values
 
     @model_validator(mode="after")
     def _check_split(self) -> Self:
@@ -80,19 +123,23 @@ class EvalStage(EvalConfig):
         return self
 
 
-Stage = LibraryStage | RLStage | EvalStage
-STAGE_KINDS: dict[str, type[Stage]] = {"library": LibraryStage, "rl": RLStage, "eval": EvalStage}
+Stage = LibraryStage | SynthesisStage | SFTStage | RLStage | EvalStage
+STAGE_KINDS: dict[str, type[Stage]] = {
+    "library": LibraryStage,
+    "synthesis": SynthesisStage,
+    "sft": SFTStage,
+    "rl": RLStage,
+    "eval": EvalStage,
+}
 
 
 class DataConfig(Config):
-    train: Any = None
-    """A source, or a list of them, for search and RL."""
-    eval: Any = None
+    train: Source = None
+    """A source, or a list of them, for search, synthesis and training."""
+    validation: Source = None
+    """A source, or a list of them, for evaluation during training."""
+    eval: Source = None
     """A source, or a list of them, for evaluation stages."""
-
-    @field_serializer("train", "eval")
-    def _describe(self, source: Any) -> str | list[str] | None:
-        return describe_source(source)
 
 
 class Recipe(Config):
@@ -104,6 +151,8 @@ class Recipe(Config):
     data: DataConfig = DataConfig()
     prompt: PromptFormat = PromptFormat()
     engine: EngineConfig = EngineConfig()
+    trackers: OneOrMore[TrackerName] | None = None
+    """Where each training step's figures also go."""
     stages: dict[str, Stage]
 
     @field_validator("stages")

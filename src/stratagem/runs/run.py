@@ -3,14 +3,18 @@
 import logging
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from stratagem.core import ranks
 from stratagem.core.files import locked
 from stratagem.core.hardware import out_of_memory_explained
 from stratagem.grading import Grader
 from stratagem.runs.folder import RunFolder
-from stratagem.runs.plan import Plan
+from stratagem.runs.memory import warn_unless_it_fits
+from stratagem.runs.preflight import Preflight
 from stratagem.runs.resolve import resolve_recipe
 from stratagem.runs.stages import Stages
 
@@ -26,27 +30,35 @@ def run(
     rewards may be functions. Returns what `summary.json` holds.
     """
     folder = RunFolder(Path(out))
-    with Grader() as grader, out_of_memory_explained():
-        plan = Plan(*resolve_recipe(recipe, overrides or {}), grader)
-        folder.check(plan.recipe, plan.data)
-        with locked(folder.path):
-            folder.begin(plan.recipe, plan.data)
-            stages = Stages(plan, folder)
-            for name, stage in plan.recipe.stages.items():
-                if name in folder.summary()["stages"]:
-                    logger.info("The stage '%s' is already done.", name)
-                    continue
-                started = time.monotonic()
-                results = stages.run(name, stage)
-                seconds = round(time.monotonic() - started, 1)
-                folder.finish_stage(name, {"kind": stage.kind, **results, "seconds": seconds})
-    return folder.summary()
+    recipe_now, origin = resolve_recipe(recipe, overrides or {})
+    with ranks.joined(recipe_now.engine.torch_device()), ExitStack() as stack:
+        grader = stack.enter_context(Grader())
+        stack.enter_context(out_of_memory_explained())
+        checked = Preflight(recipe_now, origin, grader)
+        warn_unless_it_fits(checked, ranks.size())
+
+        def begin() -> None:
+            folder.check(checked.recipe, checked.data)
+            stack.enter_context(locked(folder.path))
+            folder.begin(checked.recipe, checked.data)
+
+        ranks.once(begin)
+        stages, done = Stages(checked, folder), ranks.once(folder.summary)["stages"]
+        for name, stage in checked.recipe.stages.items():
+            if name in done:
+                logger.info("The stage '%s' is already done.", name)
+                continue
+            started = time.monotonic()
+            results = {"kind": stage.kind, **stages.run(name, stage)}
+            results["seconds"] = round(time.monotonic() - started, 1)
+            ranks.once(partial(folder.finish_stage, name, results))
+        return ranks.once(folder.summary)
 
 
-def check_run(recipe: str | Path, out: Path | None, overrides: Mapping[str, Any]) -> Plan:
+def check_run(recipe: str | Path, out: Path | None, overrides: Mapping[str, Any]) -> Preflight:
     """All that `run` checks first. Loads no weights and writes nothing."""
     with Grader() as grader:
-        plan = Plan(*resolve_recipe(recipe, overrides), grader)
+        checked = Preflight(*resolve_recipe(recipe, overrides), grader)
     if out:
-        RunFolder(out).check(plan.recipe, plan.data)
-    return plan
+        RunFolder(out).check(checked.recipe, checked.data)
+    return checked

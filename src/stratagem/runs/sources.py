@@ -44,6 +44,15 @@ class Sources:
         ]
         return self._audit(", ".join(loaded), problems, held_out, need_answers)
 
+    def for_teaching(self, source: Any, held_out: Iterable[Problem]) -> Audit:
+        """Like `for_training`, but a question may come several times, with other replies."""
+        problems = [problem for found in self._load(source).values() for problem in found]
+        firsts = list({problem.key: problem for problem in reversed(problems)}.values())[::-1]
+        found = self._audit(str(describe_source(source)), firsts, held_out, need_answers=False)
+        usable = {problem.key for problem in found.kept}
+        kept = [problem for problem in problems if problem.key in usable]
+        return replace(found, kept=kept, total=found.total + len(kept) - len(usable))
+
     def _load(self, source: Any) -> dict[str, list[Problem]]:
         described = describe_source(source)
         if source is None or (isinstance(source, str) and source in ("", _IN_MEMORY)):

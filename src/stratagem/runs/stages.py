@@ -1,38 +1,50 @@
-"""What each kind of stage does. A stage takes up the model and library that the run has so far."""
+"""What each kind of stage does. A stage takes up the model and files that the run has so far."""
 
 import gc
-from functools import partial
+from contextlib import ExitStack
 from pathlib import Path
-from statistics import fmean
+from random import Random
 from typing import Any
 
-import torch
-
-from stratagem.core.files import Journal, read_text, write_text
-from stratagem.core.models import load_model, save_model
-from stratagem.core.seeds import derive_seed
+from stratagem.core import ranks
+from stratagem.core.files import read_text, write_text
+from stratagem.core.problem import Problem
+from stratagem.core.prompts import Prompter
+from stratagem.core.seeds import derive_seed, fingerprint
+from stratagem.core.tasks import run_sync
 from stratagem.evaluation.results import pooled, without_scores
+from stratagem.methods.plans.dataset import synthesize
+from stratagem.methods.plans.synthesis import FROM_DATA, Synthesis
 from stratagem.methods.templates.library import Library, library_file
+from stratagem.methods.writer import Writer
 from stratagem.runs.folder import RunFolder
-from stratagem.runs.plan import Plan
-from stratagem.runs.recipe import EvalStage, LibraryStage, RLStage, Stage
-from stratagem.runs.workbench import Workbench
-from stratagem.training.loop import Trainer
+from stratagem.runs.origin import Origin
+from stratagem.runs.preflight import Preflight
+from stratagem.runs.recipe import EvalStage, LibraryStage, RLStage, SFTStage, Stage, SynthesisStage
+from stratagem.runs.training import TrainingStage
+from stratagem.runs.workbench import Workbench, open_helper
+
+# A problem takes several requests in turn, and is stored only after the last.
+_SYNTHESES_AT_ONCE = 256
 
 
 class Stages:
-    def __init__(self, plan: Plan, folder: RunFolder) -> None:
-        self.plan, self.folder, self.recipe = plan, folder, plan.recipe
-        if plan.origin.library and not folder.library.exists():
-            self._adopt(plan.origin.library)
+    def __init__(self, checked: Preflight, folder: RunFolder) -> None:
+        self.checked, self.folder, self.recipe = checked, folder, checked.recipe
+        if library := checked.origin.library:
+            ranks.once(lambda: None if folder.library.exists() else self._adopt(library))
 
     def run(self, name: str, stage: Stage) -> dict[str, Any]:
         try:
             match stage:
                 case LibraryStage():
                     return self._library(name, stage)
+                case SynthesisStage():
+                    return self._synthesis(name, stage)
+                case SFTStage():
+                    return self._training(name).sft(stage)
                 case RLStage():
-                    return self._train(name, stage)
+                    return self._training(name).rl(stage)
                 case EvalStage():
                     return self._evaluate(name, stage)
         finally:
@@ -40,51 +52,66 @@ class Stages:
             gc.collect()
 
     def _library(self, name: str, stage: LibraryStage) -> dict[str, Any]:
-        if stage.file:
-            self._adopt(Path(stage.file))
+        if file := stage.file:
+            ranks.once(lambda: self._adopt(Path(file)))
         else:
-            journal = Journal(self.folder.path / name / "search.jsonl")
-            self._workbench().search(self.plan.seeds, stage, journal).save(self.folder.library)
+            with self._workbench() as bench:
+                built = bench.search(
+                    self.checked.seeds, stage, self.folder.path / name / "search.jsonl"
+                )
+            ranks.once(lambda: built.save(self.folder.library))
         library = Library.load(self.folder.library)
         search = library.search.model_dump(exclude={"model"}) if library.search else {}
         return {"library": self.folder.library.name, "templates": len(library.templates), **search}
 
+    def _synthesis(self, name: str, stage: SynthesisStage) -> dict[str, Any]:
+        checked, seed, prompter = self.checked, self.recipe.seed, self._prompter()
+        problems = list(checked.own.get((name, "data"), checked.train))
+        Random(derive_seed(seed, "synthesis")).shuffle(problems)
+        writer, conditions, at_once = None, None, _SYNTHESES_AT_ONCE
+        with ExitStack() as stack:
+            if stage.writer != FROM_DATA:
+                helper = (prompter, checked.grader, self.recipe.engine, seed)
+                bench = open_helper(stage.writer, *helper) if stage.writer else self._workbench()
+                stack.enter_context(bench)
+                writer = Writer(bench.sampler, bench.prompter, stage.temperature, stage.top_p)
+                conditions, at_once = bench.conditions, min(bench.at_once, at_once)
+
+            def begin(problem: Problem) -> Synthesis:
+                return Synthesis(problem, writer, checked.grader, stage, seed)
+
+            # The writer is known by its weights or its name, so that an endpoint may move.
+            settings = fingerprint(
+                conditions, stage.model_dump(exclude={"problems", "data", "writer"})
+            )
+            path = self.folder.path / name
+            work = synthesize(problems[: stage.problems], begin, prompter, path, settings, at_once)
+            return {"mode": stage.mode, **run_sync(work)}
+
     def _evaluate(self, name: str, stage: EvalStage) -> dict[str, Any]:
         library = Library.load(self.folder.library) if stage.needs_library else None
-        results = self._workbench().evaluate(
-            self.plan.eval, stage, library, self.folder.path / name
-        )
+        with self._workbench() as bench:
+            tools = bench.tools(stage, library)
+            results = bench.evaluate(self.checked.eval, stage, tools, self.folder.path / name)
         setting = {key: results[0][key] for key in ("strategy", "budget", "guided")}
         return pooled(results) | setting | {"results": [without_scores(each) for each in results]}
 
-    def _train(self, name: str, stage: RLStage) -> dict[str, Any]:
-        method, path = stage.method_class(), self.folder.path / name
-        if stage.needs_library:
-            method = partial(
-                method, library=Library.load(self.folder.library), config=stage.guidance
-            )
-        engine, prompter = self.recipe.engine, self.plan.prompter
-        model = load_model(self._weights(), engine, torch.float32)
-        # Stages of one run must not repeat each other's batches.
-        seed = derive_seed(self.recipe.seed, name)
-        Trainer(model, prompter, self.plan.grader, method, stage, engine, seed).train(
-            self.plan.train, path
-        )
-        save_model(model, prompter, path / "model")
-        steps = list(Journal(path / "metrics.jsonl"))
-        return {
-            "model": f"{name}/model",
-            "steps": len(steps),
-            "sampled_tokens": sum(step["tokens"]["sampled"] for step in steps),
-            "no_signal": fmean(step["no_signal"] for step in steps),
-        }
+    def _origin(self) -> Origin:
+        trained = self.folder.trained_model()
+        return Origin(str(trained)) if trained else self.checked.origin
 
-    def _weights(self) -> str:
-        return str(self.folder.trained_model() or self.plan.origin.weights)
+    def _prompter(self) -> Prompter:
+        """A stage may have added tokens, or taught the plan tags."""
+        return self._origin().prompter(self.folder.taught(self.recipe.prompt), self.recipe.engine)
 
     def _workbench(self) -> Workbench:
-        plan, recipe = self.plan, self.recipe
-        return Workbench(self._weights(), plan.prompter, plan.grader, recipe.engine, recipe.seed)
+        recipe, grader = self.recipe, self.checked.grader
+        return Workbench(self._origin(), self._prompter(), grader, recipe.engine, recipe.seed)
+
+    def _training(self, name: str) -> TrainingStage:
+        return TrainingStage(
+            name, self.checked, self.folder, self._origin().weights, self._prompter()
+        )
 
     def _adopt(self, library: Path) -> None:
         """Copied as text, to keep its comments."""

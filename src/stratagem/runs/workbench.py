@@ -1,14 +1,15 @@
-"""A loaded model, for work that leaves its weights alone: search and evaluation."""
+"""A loaded model, for work that leaves its weights alone."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from stratagem.core.files import Journal
 from stratagem.core.hardware import EngineConfig
-from stratagem.core.models import load_model, weights_fingerprint
+from stratagem.core.models import load_model, read_model, weights_fingerprint
+from stratagem.core.plugins import require
 from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter
+from stratagem.core.sampler import Sampler
 from stratagem.core.tasks import run_sync
 from stratagem.evaluation.config import EvalConfig
 from stratagem.evaluation.evaluator import Evaluator
@@ -17,27 +18,71 @@ from stratagem.grading import Grader
 from stratagem.methods.templates.build import LibraryBuilder
 from stratagem.methods.templates.library import Library
 from stratagem.methods.templates.search import SearchConfig
+from stratagem.methods.writer import Writer
+from stratagem.runs.origin import Origin, find_origin
 from stratagem.sampling.embedded import EmbeddedSampler
+from stratagem.sampling.endpoint import EndpointSampler
+from stratagem.sampling.vllm import Proof, VllmSampler, open_vllm
+from stratagem.strategies import StrategyConfig, Tools
+from stratagem.strategies.encoder import Encoder
+from stratagem.training.rows import replies_to
+from stratagem.training.scorer import Scorer
+
+# With a queue behind it, a batch stays full while rows end.
+_BATCHES_UNDER_WAY = 8
+
+
+def check_engine(engine: EngineConfig) -> None:
+    engine.torch_device()
+    if engine.sampler == "vllm" and (
+        not engine.vllm.servers or engine.vllm.weights in ("nccl", "ipc")
+    ):
+        require("vllm", "vllm", "vLLM inside this process, or its weight transfer,")
 
 
 class Workbench:
     def __init__(
-        self, weights: str, prompter: Prompter, grader: Grader, engine: EngineConfig, seed: int
+        self, origin: Origin, prompter: Prompter, grader: Grader, engine: EngineConfig, seed: int
     ) -> None:
-        model = load_model(weights, engine)
-        self.name, self.prompter, self.grader, self.seed = weights, prompter, grader, seed
-        self.sampler = EmbeddedSampler(model, prompter, engine)
+        self.name, self.prompter, self.grader = origin.weights, prompter, grader
+        self.engine, self.seed = engine, seed
+        self.at_once = _BATCHES_UNDER_WAY * engine.max_rows
+        self.sampler: Sampler
+        if origin.endpoint:
+            self.sampler = endpoint = EndpointSampler(origin.weights, origin.endpoint)
+            # Few problems at a time, so that a failure finds most of the paid work finished.
+            self.at_once = origin.endpoint.concurrency
+            identity = {"model": run_sync(endpoint.find_model())}
+        else:
+            model, dtype = self._load(origin.weights), engine.torch_dtype()
+            identity = {"weights": weights_fingerprint(model, dtype)}
+            identity["dtype"] = str(dtype).removeprefix("torch.")
         # Stored work is reused only under these.
-        self.conditions = {
-            "weights": weights_fingerprint(model),
-            "dtype": str(model.dtype).removeprefix("torch."),
-            "seed": seed,
-            "prompt": prompter.format.model_dump(),
-        }
+        self.conditions = {**identity, "seed": seed, "prompt": prompter.format.model_dump()}
 
-    def search(
-        self, problems: Sequence[Problem], config: SearchConfig, journal: Journal
-    ) -> Library:
+    def __enter__(self) -> "Workbench":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if isinstance(self.sampler, VllmSampler):
+            self.sampler.close()
+
+    def tools(self, config: StrategyConfig, library: Library | None) -> Tools:
+        own = Writer(self.sampler, self.prompter, config.temperature, config.top_p)
+        helpers: dict[str | None, Writer] = {None: own}
+        for name in {config.judge, config.merger} - {None}:
+            other = open_helper(str(name), self.prompter, self.grader, self.engine, self.seed)
+            helpers[name] = Writer(other.sampler, other.prompter, 0.0)
+        return Tools(
+            writer=own,
+            judge=helpers[config.judge],
+            merger=helpers[config.merger],
+            encoder=Encoder(config.encoder, str(self.engine.torch_device())),
+            grader=self.grader,
+            library=library,
+        )
+
+    def search(self, problems: Sequence[Problem], config: SearchConfig, journal: Path) -> Library:
         builder = LibraryBuilder(self.sampler, self.prompter, self.grader, config, self.seed)
         return run_sync(builder.build(problems, self.name, journal, self.conditions))
 
@@ -45,9 +90,34 @@ class Workbench:
         self,
         sources: Mapping[str, Sequence[Problem]],
         config: EvalConfig,
-        library: Library | None,
+        tools: Tools,
         out: Path | None,
     ) -> list[dict[str, Any]]:
-        folder = EvaluationFolder(out, self.name, self.conditions) if out else None
-        evaluator = Evaluator(self.sampler, self.prompter, self.grader, library, self.seed, folder)
+        conditions = self.conditions | {"prompt": tools.writer.prompter.format.model_dump()}
+        folder = EvaluationFolder(out, self.name, conditions) if out else None
+        evaluator = Evaluator(tools, self.seed, folder, self.at_once)
         return run_sync(evaluator.evaluate(sources, config, out.name if out else "eval"))
+
+    def _load(self, weights: str) -> Any:
+        engine = self.engine
+        if engine.sampler == "embedded":
+            model = load_model(weights, engine)
+            self.sampler = EmbeddedSampler(model, self.prompter, engine)
+            return model
+        # Our own copy stays on the CPU, and scores a few tokens for the proof.
+        model = read_model(weights, engine)
+        scorer = Scorer(model, self.prompter.vocabulary)
+        self.sampler = served = open_vllm(weights, self.prompter, engine)
+        served.load(weights)
+        Proof(served, lambda *spans: scorer.logprobs(replies_to(*spans))).check()
+        return model
+
+
+def open_helper(
+    model: str, helped: Prompter, grader: Grader, engine: EngineConfig, seed: int
+) -> Workbench:
+    """A judge, merger or writer. It has the caps of the model that it helps; vLLM has no room
+    for it."""
+    origin, engine = find_origin(model), engine.but(sampler="embedded")
+    format = origin.prompt.but(max_tokens=helped.format.max_tokens)
+    return Workbench(origin, origin.prompter(format, engine), grader, engine, seed)

@@ -1,41 +1,112 @@
-"""What a test-time strategy is given."""
+"""What a test-time strategy is given, and what it gives back."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from stratagem.core.problem import Problem
+from stratagem.core.sampler import Meter, Sampler
 from stratagem.core.seeds import derive_seed
-from stratagem.core.trajectory import Trajectory
-from stratagem.methods.base import Method
-from stratagem.methods.templates.complexity import Complexity
+from stratagem.core.tasks import all_of
+from stratagem.core.trajectory import Messages, Role, Trajectory
+from stratagem.grading import Grader, Vote
+from stratagem.methods.plans.planner import Plan, Planner
 from stratagem.methods.templates.library import Library
-from stratagem.methods.writer import Writer
+from stratagem.methods.writer import Writer, declared_answer
+from stratagem.strategies.config import StrategyConfig
+from stratagem.strategies.encoder import Encoder
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Attempt:
-    problem: Problem
-    """Without its gold answer."""
+class Tools:
     writer: Writer
-    budget: int
-    seed: int
-    library: Library | None
-    complexity: Complexity | None
+    judge: Writer
+    merger: Writer
+    encoder: Encoder
+    grader: Grader
+    library: Library | None = None
 
-    async def rollouts(self, method: Method) -> list[Trajectory]:
-        """One for each unit of the budget."""
-        seeds = [derive_seed(self.seed, index) for index in range(self.budget)]
-        return await asyncio.gather(
-            *(method.rollout(self.problem, index, seed) for index, seed in enumerate(seeds))
+    def through(self, wrap: Callable[[Sampler], Sampler]) -> "Tools":
+        """With each model's sampler wrapped."""
+        writers = {name: getattr(self, name) for name in ("writer", "judge", "merger")}
+        return replace(self, **{n: replace(w, sampler=wrap(w.sampler)) for n, w in writers.items()})
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    trajectories: Sequence[Trajectory]
+    """Their answers are put to a vote."""
+    weights: Sequence[float] | None = None
+    considered: Sequence[str] = ()
+    """The plans, templates or thoughts that the strategy chose among."""
+
+
+class Attempt:
+    """One strategy's work on one problem. It never sees the gold answer.
+
+    A seed follows from a sample's purpose and number, and never from the strategy or the budget,
+    so that attempts at one problem can share their samples.
+    """
+
+    def __init__(
+        self, problem: Problem, tools: Tools, config: StrategyConfig, budget: int, seed: int
+    ) -> None:
+        self.problem, self.config, self.budget, self._seed = problem.blind(), config, budget, seed
+        self.written, self.read, self.fallbacks = Counter[str](), Counter[str](), Counter[str]()
+        self.tools = tools.through(lambda sampler: Meter(sampler, self.written, self.read))
+        self.writer = replace(self.tools.writer, temperature=config.temperature, top_p=config.top_p)
+        self.planner = Planner(self.writer, config.execution_temperature)
+        self.plan_tokens = min(config.plan_tokens, -(-self.writer.prompter.format.max_tokens // 2))
+
+    def seed(self, *purpose: object) -> int:
+        return derive_seed(self._seed, *purpose)
+
+    async def plans(self) -> list[Plan]:
+        """One for each unit of the budget, less those that came out empty."""
+        drafted = await all_of(
+            self.planner.draft(self.problem, self.seed("plan", number), self.plan_tokens)
+            for number in range(self.budget)
         )
+        if empty := sum(not plan.text for plan in drafted):
+            self.fallbacks["empty_plan"] += empty
+        # If all did, the problem is still worked, without a plan.
+        return [plan for plan in drafted if plan.text] or drafted[:1]
+
+    async def execute(self, plan: Plan, number: int = 0) -> Trajectory:
+        return await self.planner.execute(self.problem, plan, self.seed("execution", number))
+
+    async def rewrite(self, messages: Messages, role: Role, instead: Plan) -> Plan:
+        """The merger's new plan, or `instead` if it writes none."""
+        planner = Planner(self.tools.merger.at(0))
+        plan = await planner.ask_for_plan(self.problem, messages, 0, self.plan_tokens, role)
+        if not plan.text:
+            self.fallbacks[role] += 1
+        return plan if plan.text else instead
+
+    def vote(
+        self, trajectories: Sequence[Trajectory], weights: Sequence[float] | None = None
+    ) -> Vote:
+        answers = [declared_answer(trajectory) for trajectory in trajectories]
+        return self.tools.grader.vote(answers, weights, choices=self.problem.choices)
+
+    def decide(self, outcome: Outcome) -> tuple[Vote, Trajectory]:
+        """The vote, and the trajectory that stands for its winner."""
+        vote = self.vote(outcome.trajectories, outcome.weights)
+        return vote, outcome.trajectories[vote.members[0] if vote.members else 0]
 
 
 @dataclass(frozen=True, slots=True)
 class Strategy:
-    write: Callable[[Attempt], Awaitable[list[Trajectory]]]
-    """The answers of the trajectories that it returns are put to a vote."""
+    write: Callable[[Attempt], Coroutine[Any, Any, Outcome]]
     takes_budget: bool = True
     needs_library: bool = False
-    temperature: float | None = None
-    """Set when the strategy fixes its own."""
+    uses_plans: bool = False
+    keys: tuple[str, ...] = ()
+    """The settings that it reads, beyond the temperature and top-p."""
+    fixed: dict[str, Any] = field(default_factory=dict)
+    """The settings that it sets for itself."""
+
+
+PLAN_KEYS = ("execution_temperature", "plan_tokens")
+JUDGE_KEYS = ("judge", "judge_tokens")

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from stratagem.core.errors import StratagemError
 
-_LOGITS_AT_ONCE = {"cpu": 2**24}
-_LOGITS_AT_ONCE_ELSEWHERE = 2**27
+
+def logits_at_once(device: torch.device) -> int:
+    return 2**24 if device.type == "cpu" else 2**27
 
 
 class Head:
@@ -17,8 +18,8 @@ class Head:
         self.linear = model.get_output_embeddings()
         self.vocabulary = vocabulary
         self.transform = _find_transform(model)
-        logits = _LOGITS_AT_ONCE.get(model.device.type, _LOGITS_AT_ONCE_ELSEWHERE)
-        self.chunk = max(logits // vocabulary, 1)
+        self.chunk: int | None = None
+        """Positions at a time; by default as many as suit the device."""
 
     def logprobs(
         self,
@@ -39,7 +40,8 @@ class Head:
         place = torch.tensor([place for place, _ in distinct], device=device)
         temperature = torch.tensor([temperature for _, temperature in distinct], device=device)
         token = torch.tensor(tokens, device=device)
-        size = -(-len(distinct) // -(-len(distinct) // self.chunk))
+        most = self.chunk or max(logits_at_once(device) // self.vocabulary, 1)
+        size = -(-len(distinct) // -(-len(distinct) // most))
         for start in range(0, len(distinct), size):
             which = ((source >= start) & (source < start + size)).nonzero()[:, 0]
             chunk = slice(start, start + size)

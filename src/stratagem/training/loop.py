@@ -1,141 +1,201 @@
-"""The one RL loop. It knows no method by name."""
+"""The one training loop: data order, logs, validation, checkpoints and resuming, for SFT and RL."""
 
+import json
 import logging
-import time
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from random import Random
+from statistics import fmean
 from typing import Any
 
+from stratagem.core import ranks
+from stratagem.core.errors import StratagemError
 from stratagem.core.files import Journal
 from stratagem.core.hardware import EngineConfig
 from stratagem.core.problem import Problem
 from stratagem.core.progress import progress
 from stratagem.core.prompts import Prompter
-from stratagem.core.seeds import derive_seed
-from stratagem.core.tasks import run_sync
+from stratagem.core.tasks import all_of, run_sync
 from stratagem.grading import Grader
 from stratagem.methods.base import Method
 from stratagem.methods.writer import Writer
-from stratagem.sampling.embedded import EmbeddedSampler
-from stratagem.training.checkpoints import load_checkpoint, save_checkpoint
-from stratagem.training.config import RLConfig
-from stratagem.training.metrics import describe
+from stratagem.training.checkpoints import Checkpoints
+from stratagem.training.config import TrainConfig
+from stratagem.training.link import EmbeddedLink, Link, VllmLink
 from stratagem.training.optimizer import learning_rate
-from stratagem.training.rollouts import Group, Rewards, sample_groups
-from stratagem.training.update import Updater
+from stratagem.training.order import batch_for
+from stratagem.training.policy import Policy
+from stratagem.training.stop import Stop, Stopped
+from stratagem.training.trackers import TrackerName, Trackers
 
 logger = logging.getLogger(__name__)
 
-_IDLE_STEPS_BEFORE_WARNING = 3
+Metrics = dict[str, Any]
 
 
-def batch_for(problems: Sequence[Problem], size: int, step: int, seed: int) -> list[Problem]:
-    """Each epoch has a shuffle of its own. It follows from the step, so resuming needs no state."""
-    first, batch = (step - 1) * size, list[Problem]()
-    while len(batch) < size:
-        epoch, at = divmod(first + len(batch), len(problems))
-        order = list(problems)
-        Random(derive_seed(seed, "epoch", epoch)).shuffle(order)
-        batch += order[at : at + size - len(batch)]
-    return batch
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """What a training stage is given, whatever its loss."""
+
+    prompter: Prompter
+    grader: Grader
+    engine: EngineConfig
+    folder: Path
+    seed: int
+    start: str = ""
+    """The folder or hub id of the model."""
+    validation: Sequence[Problem] = ()
+    trackers: Sequence[TrackerName] = ()
 
 
-class Trainer:
+class Loop(ABC):
     def __init__(
-        self,
-        model: Any,
-        prompter: Prompter,
-        grader: Grader,
-        make_method: Callable[[Writer], Method],
-        config: RLConfig,
-        engine: EngineConfig,
-        seed: int,
+        self, model: Any, items: Sequence[Any], config: TrainConfig, setup: Setup, kl: bool = False
     ) -> None:
-        """`model` comes in fp32, and `train` leaves it in fp32."""
-        self.grader, self.config, self.seed = grader, config, seed
-        self.rewards = Rewards(config, prompter)
-        self.updater = Updater(model, engine.torch_dtype(), prompter, config)
-        self.sampler = EmbeddedSampler(model, prompter, engine)
-        self.method = make_method(Writer(self.sampler, prompter, config.temperature, config.top_p))
+        self.items, self.settings, self.setup = items, config, setup
+        dtype, device = setup.engine.torch_dtype(), setup.engine.torch_device()
+        self.policy = Policy(model, setup.prompter, config, dtype, device, setup.seed, kl)
+        self.draws = config.draws(len(items))
+        self.steps = -(-self.draws // config.batch)
+        self.stop = Stop()
+        self.best: dict[str, Any] | None = None
+        self.checkpoints = Checkpoints(setup.folder / "checkpoints")
+        self.journals = {
+            n: Journal(setup.folder / f"{n}.jsonl") for n in ("metrics", "trajectories")
+        }
 
-    def train(self, problems: Sequence[Problem], folder: Path) -> None:
-        """Train to the last step, from the newest checkpoint in `folder` if there is one."""
-        journals = {name: Journal(folder / f"{name}.jsonl") for name in ("metrics", "trajectories")}
-        done, idle = self._resume(folder, journals), 0
-        with progress(folder.name, self.config.steps, done) as advance:
-            for step in range(done + 1, self.config.steps + 1):
-                batch = batch_for(problems, self.config.batch, step, self.seed)
-                groups, metrics = self.step(batch, step)
-                journals["metrics"].append([metrics])
-                journals["trajectories"].append(
-                    {"step": step, **rollout.record()} for group in groups for rollout in group
+    @abstractmethod
+    def step(self, batch: Sequence[Any], step: int, lr: float) -> tuple[Metrics, list[Metrics]]:
+        """Train on this rank's share of `batch`. Returns the figures and trajectories of all."""
+
+    @abstractmethod
+    def note(self, metrics: Metrics) -> str:
+        """A few words for the progress bar."""
+
+    @abstractmethod
+    def greedy_method(self, writer: Writer) -> Method:
+        """What validation runs. It must leave training as it would be without."""
+
+    def state(self) -> dict[str, Any]:
+        return {}
+
+    def snapshot(self) -> dict[str, Any]:
+        """A copy of the state: a step that is given up may already have changed the method's."""
+        return dict(json.loads(json.dumps(self.state())))
+
+    def restore(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Take up what `state` returned."""
+
+    @cached_property
+    def link(self) -> Link:
+        setup = self.setup
+        if setup.engine.sampler == "vllm":
+            return VllmLink(self.policy, setup.engine, setup.start, setup.folder / ".weights")
+        return EmbeddedLink(self.policy, setup.engine)
+
+    def train(self) -> None:
+        """Train to the last step, from the newest checkpoint if any, and save the model."""
+        folder, config = self.setup.folder, self.settings
+        with ExitStack() as stack:
+            stack.callback(lambda: "link" in vars(self) and self.link.close())
+            done = saved = self._resume()
+            trackers = Trackers(self.setup.trackers, folder, done + 1)
+            stack.callback(trackers.close)
+            advance = stack.enter_context(progress(folder.name, self.steps, done))
+            state = self.snapshot()
+            with self.stop.listening():
+                with suppress(Stopped):
+                    while done < self.steps and not self.stop.agreed():
+                        metrics = self._take(done + 1)
+                        done, state = done + 1, self.snapshot()
+                        trackers.log(metrics)
+                        is_best = self.best and self.best["step"] == done
+                        if is_best or done % config.checkpoint_every == 0:
+                            self._save(saved := done, state)
+                        advance(self.note(metrics))
+                if done > saved:
+                    self._save(done, state)
+                if self.stop.agreed():
+                    logger.info("Stopped after step %d. The same command resumes.", done)
+                    self.stop.leave()
+        self._hand_on()
+
+    def _take(self, step: int) -> Metrics:
+        config, lr = self.settings, learning_rate(self.settings, step, self.steps)
+        batch = batch_for(self.items, config.batch, step, self.setup.seed)
+        figures, trajectories = self.step(batch[: self.draws - (step - 1) * config.batch], step, lr)
+        metrics = {"step": step, "lr": lr, **figures}
+        if config.validate_every and (step % config.validate_every == 0 or step == self.steps):
+            metrics["validation"] = score = self._validate()
+            if not self.best or score["accuracy"] >= self.best["accuracy"]:
+                self.best = {"step": step, **score}
+
+        def write() -> None:
+            self.journals["metrics"].append([metrics])
+            if trajectories:
+                self.journals["trajectories"].append(
+                    {"step": step, **each} for each in trajectories
                 )
-                if step % self.config.checkpoint_every == 0 or step == self.config.steps:
-                    self._save(folder, step, journals)
-                idle = idle + 1 if metrics["no_signal"] == 1 else 0
-                if idle == _IDLE_STEPS_BEFORE_WARNING:
-                    logger.warning(
-                        "In the last %d steps all rollouts of each problem had the same reward, so "
-                        "the model learned nothing. Read %s; the problems may be too hard or too "
-                        "easy, or prompt.max_tokens too low.",
-                        *(idle, journals["trajectories"].path),
-                    )
-                advance(f"reward {metrics['reward'] or 0:.2f}, length {metrics['length']:.0f}")
-        self.updater.optimizer.hand_back()
 
-    def step(self, problems: Sequence[Problem], step: int) -> tuple[list[Group], dict[str, Any]]:
-        sampler, lr = self.sampler, learning_rate(self.config, step)
-        counts_before, times = self._token_counts(), [time.perf_counter()]
+        ranks.once(write)
+        return metrics
 
-        seed = derive_seed(self.seed, step)
-        groups = run_sync(
-            sample_groups(self.method, self.grader, problems, self.config.rollouts, seed)
-        )
-        sampler.release()
-        times.append(time.perf_counter())
-        rows = self.rewards.score(groups)
-        times.append(time.perf_counter())
-        update = self.updater.update(rows, lr)
-        times.append(time.perf_counter())
-        sampler.refresh()
-        times.append(time.perf_counter())
+    def _validate(self) -> Metrics:
+        setup = self.setup
+        self.link.refresh()
+        method = self.greedy_method(Writer(self.link.sampler, setup.prompter, 0.0))
+        own = ranks.share(setup.validation)
+        written = run_sync(all_of(method.rollout(problem.blind(), 0, 0) for problem in own))
+        verdicts = [
+            setup.grader.submit(problem, each.response, truncated=each.cut_off)
+            for problem, each in zip(own, written, strict=True)
+        ]
+        self.link.sampled()
+        right = ranks.unshare([verdict.result().correct for verdict in verdicts])
+        return {"accuracy": fmean(right), "problems": len(right)}
 
-        tokens = {name: count - counts_before[name] for name, count in self._token_counts().items()}
-        tokens["trained"] = update.pop("trained_tokens")
-        phases = zip(("sample", "grade", "update", "sync"), times, times[1:], strict=False)
-        return groups, {
-            "step": step,
-            "lr": lr,
-            **describe(groups),
-            **update,
-            "method": self.method.metrics(),
-            "tokens": tokens,
-            "seconds": {name: round(end - start, 3) for name, start, end in phases},
-        }
+    def _save(self, step: int, state: dict[str, Any]) -> None:
+        def sizes() -> dict[str, int]:
+            for journal in self.journals.values():
+                journal.sync()
+            return {name: journal.size for name, journal in self.journals.items()}
 
-    def _token_counts(self) -> dict[str, int]:
-        return {
-            "sampled": self.sampler.sampled_tokens,
-            "sampler_computed": self.sampler.engine.computed_tokens,
-            "trainer_computed": self.updater.scorer.computed_tokens,
-        }
+        optimizer = self.policy.optimizer
+        known = {"step": step, "updates": optimizer.updates, "best": self.best, "method": state}
+        self.checkpoints.save(known | {"journals": ranks.once(sizes)}, optimizer.tensors())
 
-    def _save(self, folder: Path, step: int, journals: dict[str, Journal]) -> None:
-        sizes = {name: journal.size for name, journal in journals.items()}
-        state = {"step": step, "method": self.method.state(), "journals": sizes}
-        save_checkpoint(folder / "checkpoints", state, self.updater.optimizer.tensors())
+    def _resume(self) -> int:
+        state = self.checkpoints.newest()
+        if state:
+            self._load(state)
+            self.best = state["best"]
+            self.restore(state["method"])
+            logger.info("Resuming %s after step %d.", self.setup.folder.name, state["step"])
 
-    def _resume(self, folder: Path, journals: dict[str, Journal]) -> int:
-        state: dict[str, Any] = {"step": 0, "journals": dict.fromkeys(journals, 0)}
-        if found := load_checkpoint(folder / "checkpoints"):
-            state, tensors = found
-            self.updater.optimizer.restore(tensors)
-            self.method.restore(state["method"])
-            self.sampler.refresh()
-            logger.info("Resuming %s after step %d.", folder.name, state["step"])
-        # Steps after the checkpoint are taken again, and must not be logged twice.
-        for name, journal in journals.items():
-            journal.rewind(state["journals"][name])
-            journal.repair()
-        return int(state["step"])
+        def rewind() -> None:
+            # Steps after the checkpoint are taken again, and must not be logged twice.
+            for name, journal in self.journals.items():
+                journal.rewind(state["journals"][name] if state else 0)
+                journal.repair()
+
+        ranks.once(rewind)
+        return int(state["step"]) if state else 0
+
+    def _load(self, state: dict[str, Any]) -> None:
+        self.checkpoints.fill(state["step"], self.policy.optimizer.tensors())
+        self.policy.optimizer.restored(state["updates"])
+
+    def _hand_on(self) -> None:
+        if self.settings.keep == "best" and self.best and self.best["step"] != self.steps:
+            if not (state := self.checkpoints.state(self.best["step"])):
+                raise StratagemError(
+                    f"The best checkpoint, of step {self.best['step']}, cannot be read. Restore it "
+                    'from a copy, or set keep = "last".'
+                )
+            self._load(state)
+        if self.policy.adapter:
+            self.policy.save_adapter(self.setup.folder / "adapter")
+        self.policy.save(self.setup.folder / "model")

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from stratagem.core.trajectory import Trajectory
+from stratagem.core import ranks
+from stratagem.core.problem import Problem
+from stratagem.core.trajectory import Span, Trajectory
 from stratagem.training.config import Normalizer
 
 
@@ -49,11 +51,17 @@ def to_row(trajectory: Trajectory, advantage: float) -> Row:
     return Row(ids[: targets[-1].after + 1] if targets else [], targets, advantage)
 
 
+def replies_to(prompt: Span, replies: Sequence[Span]) -> list[Row]:
+    problem = Problem(id="", question="")
+    return [to_row(Trajectory(problem, (prompt, reply)), 0.0) for reply in replies]
+
+
 def normalize(rows: Sequence[Row], normalizer: Normalizer, max_tokens: int) -> list[Row]:
-    """Set the scale of the rows that have targets, and return those."""
+    """Set the scale of the rows that have targets, over all ranks, and return those."""
     rows = [row for row in rows if row.targets]
-    tokens = sum(len(row.targets) for row in rows)
+    counts = ranks.gather((len(rows), sum(len(row.targets) for row in rows)))
+    count, tokens = map(sum, zip(*counts, strict=True))
     for row in rows:
         length = len(row.targets) if normalizer == "sequence" else max_tokens
-        row.scale = 1 / (tokens if normalizer == "token" else len(rows) * length)
+        row.scale = 1 / (tokens if normalizer == "token" else count * length)
     return rows

@@ -1,45 +1,33 @@
-"""From a step's rows to new weights."""
+"""From an RL step's rows to new weights."""
 
-import copy
-import logging
 import math
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from stratagem.core.errors import StratagemError
-from stratagem.core.prompts import Prompter
+from stratagem.core import ranks
 from stratagem.training.config import RLConfig
 from stratagem.training.loss import kl_penalty, policy_loss
-from stratagem.training.optimizer import Optimizer
 from stratagem.training.packing import Pack
+from stratagem.training.policy import Policy
 from stratagem.training.rows import Row, normalize
-from stratagem.training.scorer import Scorer
 
-logger = logging.getLogger(__name__)
-
-Sums = defaultdict[str, float]
-
-_MOST_FAILURES_IN_A_ROW = 3
+Sums = dict[str, float]
 
 
 class Updater:
-    def __init__(
-        self, model: Any, dtype: torch.dtype, prompter: Prompter, config: RLConfig
-    ) -> None:
-        self.config, self.max_tokens = config, prompter.format.max_tokens
-        self.optimizer = Optimizer(model, dtype, config)
-        sizes = (prompter.vocabulary, config.micro_batch_tokens)
-        self.scorer = Scorer(model, *sizes, recompute=config.gradient_checkpointing)
-        self.reference = Scorer(copy.deepcopy(model), *sizes) if config.kl else None
-        self._failures = 0
+    def __init__(self, policy: Policy, config: RLConfig, corrects_gap: bool = False) -> None:
+        """`corrects_gap` is for a sampler whose kernels are not the trainer's."""
+        self.policy, self.config, self.corrects_gap = policy, config, corrects_gap
 
     def update(self, groups: Sequence[Sequence[Row]], lr: float) -> dict[str, Any]:
-        """One optimiser step for each mini-batch of `groups`; returns the figures to log."""
+        """One optimiser step for each mini-batch of `groups`, of which those of other ranks are
+        empty. Returns the figures to log."""
         size = self.config.mini_batch or len(groups)
         batches = [
             self.prepare([row for group in groups[at : at + size] for row in group])
@@ -47,59 +35,54 @@ class Updater:
         ]
         # The first mini-batch is on policy, and is its own old policy.
         later = [row for batch in batches[1:] for row in batch]
-        for row, logprobs in zip(later, self.scorer.logprobs(later), strict=True):
+        for row, logprobs in zip(later, self.policy.scorer.logprobs(later), strict=True):
             row.old_logprobs = logprobs
 
-        sums: Sums = defaultdict(float)
-        norms = []
+        own, norms = [], []
         for batch in batches:
-            for name, value in self.backward(batch).items():
-                sums[name] += value
-            norms.append(self._step(lr))
-        finite = [norm for norm in norms if math.isfinite(norm)]
+            own.append(self.backward(batch))
+            norms.append(self.policy.optimizer.step(lr))
+        sums: Any = Counter()
+        for part in (part for parts in ranks.gather(own) for part in parts):
+            sums.update(part)
         tokens = sums["tokens"]
         return {
             "loss": sums["loss"] / len(batches) if math.isfinite(sums["loss"]) else None,
-            "grad_norm": fmean(finite) if finite else None,
-            "skipped_updates": len(norms) - len(finite),
+            **describe_norms(norms),
             "clip_fraction": sums["clipped"] / tokens if tokens else 0.0,
-            "kl": sums["kl"] / tokens if tokens and self.reference else None,
+            "kl": sums["kl"] / tokens if tokens and self.config.kl else None,
             "logprob_gap": sums["gap"] / sums["sampled"] if sums["sampled"] else None,
+            "capped_fraction": sums["capped"] / tokens if tokens else 0.0,
             "trained_tokens": int(tokens),
         }
 
     def prepare(self, rows: Sequence[Row]) -> list[Row]:
         """The rows of one mini-batch that need a backward pass, scaled as parts of the whole."""
-        rows = normalize(rows, self.config.normalizer, self.max_tokens)
-        if self.reference is None:
+        rows = normalize(rows, self.config.normalizer, self.policy.prompter.format.max_tokens)
+        if not self.config.kl:
             return [row for row in rows if row.advantage]
-        for row, logprobs in zip(rows, self.reference.logprobs(rows), strict=True):
+        for row, logprobs in zip(rows, self.policy.reference_logprobs(rows), strict=True):
             row.reference_logprobs = logprobs
         return rows
 
     def backward(self, rows: Sequence[Row]) -> Sums:
         """Add the gradient of prepared rows to the masters'; returns sums over their tokens."""
-        sums: Sums = defaultdict(float)
-        for pack in self.scorer.packs(rows):
-            self.scorer.backward(pack, _PackLoss(pack, self.config, self.scorer.model.device, sums))
-        return sums
+        sums: Any = Counter()
+        self.policy.scorer.backward(rows, partial(_PackLoss, self, sums))
+        return dict(sums)
 
-    def _step(self, lr: float) -> float:
-        norm = self.optimizer.step(lr)
-        self._failures = 0 if math.isfinite(norm) else self._failures + 1
-        if self._failures >= _MOST_FAILURES_IN_A_ROW:
-            raise StratagemError(
-                f"The gradient was not finite in {self._failures} updates in a row; none reached "
-                "the weights. Check the size of the rewards, lower lr or set engine.dtype=float32."
-            )
-        if self._failures:
-            logger.warning("The gradient was not finite, so this update was skipped.")
-        return norm
+
+def describe_norms(norms: Sequence[float]) -> dict[str, Any]:
+    finite = [norm for norm in norms if math.isfinite(norm)]
+    return {
+        "grad_norm": fmean(finite) if finite else None,
+        "skipped_updates": len(norms) - len(finite),
+    }
 
 
 class _PackLoss:
-    def __init__(self, pack: Pack, config: RLConfig, device: torch.device, sums: Sums) -> None:
-        self.config, self.sums = config, sums
+    def __init__(self, updater: Updater, sums: Sums, pack: Pack) -> None:
+        self.config, self.corrects_gap, self.sums = updater.config, updater.corrects_gap, sums
         columns = [
             (row.advantage * target.weight, row.scale, target.sampler_logprob, old, reference)
             for row in pack.rows
@@ -110,7 +93,7 @@ class _PackLoss:
                 strict=True,
             )
         ]
-        self.columns = torch.tensor(columns, device=device)
+        self.columns = torch.tensor(columns, device=updater.policy.device)
 
     def __call__(self, which: Tensor, logprobs: Tensor) -> Tensor:
         advantages, scales, sampled, old, reference = self.columns[which].T
@@ -118,6 +101,11 @@ class _PackLoss:
         losses, clipped = policy_loss(
             logprobs, old, advantages, self.config.clip_low, self.config.clip_high
         )
+        if self.corrects_gap:
+            # Injected text was not sampled, and keeps a weight of 1.
+            importance = (old - sampled).nan_to_num(0).exp()
+            losses = losses * importance.clamp(max=self.config.importance_cap)
+            self.sums["capped"] += (importance > self.config.importance_cap).sum().item()
         if self.config.kl:
             divergence = kl_penalty(logprobs, reference)
             losses = losses + self.config.kl * divergence

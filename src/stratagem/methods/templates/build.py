@@ -4,17 +4,16 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from stratagem.core.errors import StratagemError
-from stratagem.core.files import Journal
 from stratagem.core.problem import Problem
-from stratagem.core.progress import progress
 from stratagem.core.prompts import Prompter
 from stratagem.core.sampler import Meter, Sampler
 from stratagem.core.seeds import derive_seed, fingerprint
-from stratagem.core.tasks import for_each
+from stratagem.core.worklog import Worklog
 from stratagem.grading import Grader
 from stratagem.methods.templates.complexity import Complexity
 from stratagem.methods.templates.library import Example, Library, SearchRecord, Template
@@ -34,23 +33,19 @@ class LibraryBuilder:
         self.grader, self.config, self.seed = grader, config, seed
 
     async def build(
-        self, problems: Sequence[Problem], model: str, journal: Journal, conditions: object
+        self, problems: Sequence[Problem], model: str, journal: Path, conditions: object
     ) -> Library:
         """Each finished search goes to `journal`, and is not repeated under the same settings."""
         settings = fingerprint(conditions, self.config.model_dump(exclude={"seeds"}))
-        journal.repair()
-        records = {each["key"]: each for each in journal if each["settings"] == settings}
+        log = Worklog(journal, bulky=["tree"])
+        records = {each["key"]: each for each in log.stored() if each["settings"] == settings}
         remaining = [problem for problem in problems if problem.key not in records]
-        done = len(problems) - len(remaining)
 
-        with progress("search", len(problems), done, _SEARCHES_AT_ONCE) as advance:
+        async def search(problem: Problem) -> None:
+            log.add({"settings": settings, **await self._search(problem)})
 
-            async def search(problem: Problem) -> None:
-                records[problem.key] = {"settings": settings, **await self._search(problem)}
-                journal.append([records[problem.key]])
-                advance()
-
-            await for_each(remaining, search, _SEARCHES_AT_ONCE)
+        for record in await log.complete("search", remaining, search, _SEARCHES_AT_ONCE):
+            records[record["key"]] = record
         return aggregate([records[problem.key] for problem in problems], self.config, model)
 
     async def _search(self, problem: Problem) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from stratagem.core.problem import Problem
-from stratagem.core.sampler import SamplingParams
 from stratagem.core.seeds import fingerprint
+from stratagem.core.wording import request
 from stratagem.methods.writer import Writer
 
 Estimator = Literal["model", "lexical"]
@@ -22,7 +22,6 @@ _QUANTITY = re.compile(
 _SENTENCE_END = re.compile(r"(?<=[.?!])\s+")
 _TASK = re.compile(r"^(?:find|compute|calculate|determine|evaluate|express)\b|\?$", re.IGNORECASE)
 _COUNT = re.compile(rf"[\s*:$]*(\d\d?|{'|'.join(_WORDS)})\b(?![.,]\d)", re.IGNORECASE)
-_REQUEST = "Do not solve this problem. Count the separate facts and constraints that it gives.\n\n"
 _REPLY_OPENING = "The number of given conditions is"
 
 
@@ -63,11 +62,8 @@ class Complexity:
 
 
 async def _ask(problem: Problem, writer: Writer) -> int | None:
-    request = writer.prompter.chat([{"role": "user", "content": _REQUEST + problem.question}])
-    context = [request, writer.prompter.inject(_REPLY_OPENING, "cue")]
-    reply = await writer.sampler.sample(
-        context, SamplingParams(max_tokens=6, seed=0, temperature=0)
-    )
+    asked = request("count-conditions", question=problem.question)
+    reply = await writer.at(0).ask(asked, "count", 6, opening=_REPLY_OPENING)
     if not (found := _COUNT.match(reply.text)):
         return None
     return int(found[1]) if found[1].isdigit() else _WORDS.index(found[1].lower())

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from stratagem.core.config import Config
 from stratagem.core.problem import Problem
+from stratagem.core.seeds import fingerprint
 from stratagem.core.trajectory import Trajectory
 from stratagem.methods.base import Method
 from stratagem.methods.templates.actions import act
@@ -28,11 +29,10 @@ class Guided(Method):
         writer: Writer,
         library: Library,
         config: GuidanceConfig,
-        complexity: Complexity | None = None,
     ) -> None:
         super().__init__(writer)
         self.library, self.config = library, config
-        self.complexity = complexity or Complexity(library.pcc)
+        self.complexity = Complexity(library.pcc)
 
     async def rollout(self, problem: Problem, index: int, seed: int) -> Trajectory:
         pcc = await self.complexity.of(problem, self.writer)
@@ -46,6 +46,15 @@ class Guided(Method):
             spans = (replace(s, weight=1.0) if s.role == "action" else s for s in trajectory.spans)
             return replace(trajectory, spans=tuple(spans))
         return trajectory
+
+    async def observe(self, trajectory: Trajectory, correct: bool) -> Any:
+        """The model's count of conditions, so that no other rank asks for it again."""
+        key, replies = fingerprint(trajectory.problem.question), self.complexity.replies
+        return {key: replies[key]} if key in replies else None
+
+    def learn(self, observations: list[Any]) -> None:
+        for replies in observations:
+            self.complexity.replies.update(replies)
 
     def state(self) -> dict[str, Any]:
         return {"pcc": self.complexity.replies}

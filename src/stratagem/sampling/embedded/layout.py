@@ -94,10 +94,12 @@ class Part:
 
     def _group(self, groups: np.ndarray) -> dict[str, np.ndarray]:
         """Seat the rows of each group side by side, so that one product serves them all."""
+        picked = {}
         self.groups = standard_rows(int(groups.max()) + 1)
         if self.width > 1:
-            # Few rows take in injected text at once; picking out their prefixes is cheaper.
-            return {"groups": groups}
+            # Few groups take in injected text at once, so their prefixes are picked out.
+            picked["groups"], groups = np.unique(groups, return_inverse=True)
+            self.groups = len(picked["groups"])
         order = np.argsort(groups, kind="stable")
         seat = np.empty_like(groups)
         seat[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
@@ -106,7 +108,7 @@ class Part:
         seats = standard_rows(int(seat[real].max()) + 1)
         table = np.zeros((self.groups, seats), dtype=np.int64)
         table[groups[real], seat[real]] = np.flatnonzero(real)
-        return {
+        return picked | {
             "seat": self._per_head(table).transpose(0, 2, 1),
             "unseat": (self._per_head(groups) * seats + seat[:, None]) * real[:, None],
         }
@@ -121,8 +123,6 @@ class Part:
 
     def _by_group(self, left: Tensor, right: Tensor) -> Tensor:
         """Multiply each row's `left` by its group's `right`."""
-        if self.width > 1:
-            return torch.bmm(left.contiguous(), right)
         seated = left.contiguous().index_select(0, self.indexes["seat"])
         product = torch.bmm(seated.view(len(right), -1, left.shape[2]), right)
         return product.view(len(seated), left.shape[1], -1).index_select(0, self.indexes["unseat"])

@@ -1,7 +1,7 @@
 """One call to the sampler, from waiting to finished."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 
 from stratagem.core.prompts import Prompter
@@ -25,6 +25,7 @@ class Request:
         self.finish: Finish | None = None if self.max_tokens > 0 else "length"
         self.result: asyncio.Future[Span] = asyncio.get_running_loop().create_future()
         self._prompter = prompter
+        self._told = 0
         # A token holds a byte or more, so a new stop string lies within this many last tokens.
         self._stop_window = max((len(stop.encode()) + 1 for stop in params.stop), default=0)
 
@@ -51,6 +52,8 @@ class Request:
             self.finish = "stop"
         elif len(self.ids) >= self.max_tokens:
             self.finish = "length"
+        if self.params.listener and self.finish != "eos":
+            self._tell(self.params.listener)
 
     def span(self) -> Span:
         shown = self.ids[:-1] if self.finish == "eos" else self.ids
@@ -64,6 +67,14 @@ class Request:
             entropy=self.entropy,
             finish=self.finish,
         )
+
+    def _tell(self, listener: Callable[[str], None]) -> None:
+        before = (*self.context[-4:], *self.ids[max(self._told - 4, 0) : self._told])
+        text = self._prompter.decode(self.ids[self._told :], after=before)
+        # A character may take several tokens.
+        if not text.endswith("\ufffd"):
+            self._told = len(self.ids)
+            listener(text)
 
     def _reached_stop(self) -> bool:
         before = self.context if len(self.ids) <= self._stop_window else ()

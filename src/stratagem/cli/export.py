@@ -1,0 +1,22 @@
+"""`stratagem export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stratagem.cli.output import say
+
+
+def command(
+    run: Annotated[Path, typer.Argument(metavar="DIR", help="A finished run's folder.")],
+    target: Annotated[Path, typer.Argument(help="A new folder.")],
+    adapter: Annotated[
+        bool, typer.Option("--adapter", help="Write the LoRA adapter, not the merged model.")
+    ] = False,
+) -> None:
+    """Write a plain Hugging Face folder, with the prompt format, the library and a model card."""
+    from stratagem.runs.export import export
+
+    export(run, target, adapter)
+    say(f"The {'adapter' if adapter else 'model'} is in {target}.")

@@ -1,0 +1,91 @@
+"""`stratagem solve`."""
+
+import sys
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from textwrap import indent
+from typing import Annotated, Any
+
+import typer
+
+from stratagem.cli.choose_plan import choose_plan
+from stratagem.cli.options import Assignments, Budget, Json, LibraryFile, MaxTokens, Model, Strategy
+from stratagem.cli.output import print_json, say
+from stratagem.core.errors import StratagemError
+
+
+def command(
+    question: Annotated[str, typer.Argument(help="The problem, or - to read it from the input.")],
+    model: Model,
+    strategy: Strategy = None,
+    budget: Budget = None,
+    plan: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Execute this plan: a step on each line.")
+    ] = None,
+    interactive: Annotated[
+        bool, typer.Option("--interactive", help="Pick or edit a plan before it is executed.")
+    ] = False,
+    max_tokens: MaxTokens = None,
+    library: LibraryFile = None,
+    assignments: Assignments = None,
+    json: Json = False,
+) -> None:
+    """Answer one question, and show the strategy that it took."""
+    if strategy and (plan or interactive):
+        raise StratagemError(
+            "With --plan or --interactive you choose the plan. Leave out --strategy."
+        )
+    if interactive and question == "-":
+        raise StratagemError(
+            "--interactive needs the input for your choices. Give the question in full."
+        )
+
+    from stratagem.core.files import read_text
+    from stratagem.runs.overrides import parse_assignments
+
+    question = sys.stdin.read() if question == "-" else question
+    own = read_text(plan) if plan else None
+    overrides = parse_assignments(assignments or ())
+
+    from stratagem.runs.solver import Solver, with_cap
+
+    solver = Solver(model, library=library, overrides=with_cap(overrides, max_tokens))
+    if interactive:
+        own = choose_plan([own] if own else solver.plans(question, budget=budget))
+    solution = solver.solve(question, strategy=strategy, budget=budget, plan=own)
+    if json:
+        print_json(solution)
+    else:
+        _show(solution)
+
+
+def _show(solution: Mapping[str, Any]) -> None:
+    chosen = solution["plan"] or solution["template"]
+    if solution["strategy"]:
+        say(f"Strategy: {solution['strategy']}, with a budget of {solution['budget']}\n")
+        for number, (text, copies) in enumerate(Counter(solution["considered"]).items(), 1):
+            notes = [f"{copies} times"] * (copies > 1) + ["chosen"] * (text == chosen)
+            _section(f"Considered {number}" + (f" ({', '.join(notes)})" if notes else ""), text)
+    if chosen:
+        _section("Plan" if solution["plan"] else "Template", chosen)
+    if solution["execution"] is None:
+        _section("Response", solution["response"])
+    else:
+        _section("Execution", solution["execution"])
+    if len(solution["votes"]) > 1 or sum(solution["votes"].values()) > 1:
+        say("Votes: " + ", ".join(f"{n:g} for {answer}" for answer, n in solution["votes"].items()))
+    if solution["fallbacks"]:
+        say("Fell back: " + _counts(solution["fallbacks"]))
+    tokens, read = solution["tokens"], sum(solution["prompt_tokens"].values())
+    say(f"Tokens: {sum(tokens.values())} written ({_counts(tokens)}), {read} read")
+    cut = " (the reasoning reached its cap; see --max-tokens)" * solution["truncated"]
+    say(f"Answer: {'none given' if solution['answer'] is None else solution['answer']}{cut}")
+
+
+def _section(title: str, text: str) -> None:
+    say(f"{title}:\n{indent(text.strip(), '    ')}\n")
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count}" for name, count in counts.items())

@@ -1,0 +1,71 @@
+"""Work that comes in independent pieces: split across ranks, kept as it ends, never done twice."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from stratagem.core import ranks
+from stratagem.core.files import Journal
+from stratagem.core.progress import progress
+from stratagem.core.tasks import for_each
+
+T = TypeVar("T")
+Record = dict[str, Any]
+
+
+class Worklog:
+    """Each further rank appends to a file of its own, which the first later joins to `path`."""
+
+    def __init__(self, path: Path | None, bulky: Sequence[str] = ()) -> None:
+        """The `bulky` keys of a record are stored, and not held in memory."""
+        self.path, self.bulky = path, bulky
+        self._added: list[Record] = []
+
+    def stored(self) -> list[Record]:
+        if not self.path:
+            return []
+        ranks.once(self._join)
+        records = [self._brief(record) for record in Journal(self.path)]
+        # No rank may add a record before all have read.
+        ranks.gather(None)
+        return records
+
+    def add(self, record: Record) -> None:
+        if self.path:
+            part = self.path.with_suffix(f".rank-{ranks.rank()}.jsonl")
+            Journal(part if ranks.rank() else self.path).append([record])
+        self._added.append(self._brief(record))
+
+    async def complete(
+        self,
+        label: str,
+        items: Sequence[T],
+        work: Callable[[T], Awaitable[None]],
+        at_once: int,
+        together: int | None = None,
+    ) -> list[Record]:
+        """The records that `work` adds for `items`, on any rank. Of the `at_once` items under way,
+        about `together` end at the same time."""
+        own, self._added = ranks.share(items), []
+        with progress(label, len(own), at_once=together or at_once) as advance:
+
+            async def counted(item: T) -> None:
+                await work(item)
+                advance()
+
+            await for_each(own, counted, at_once)
+        added = [record for part in ranks.gather(self._added) for record in part]
+        if self.path and ranks.size() > 1:
+            ranks.once(self._join)
+        return added
+
+    def _join(self) -> None:
+        assert self.path
+        journal = Journal(self.path)
+        journal.repair()
+        for part in sorted(self.path.parent.glob(f"{self.path.stem}.rank-*.jsonl")):
+            journal.append(Journal(part))
+            part.unlink()
+
+    def _brief(self, record: Record) -> Record:
+        return {key: value for key, value in record.items() if key not in self.bulky}

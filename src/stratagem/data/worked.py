@@ -1,0 +1,19 @@
+"""True plans and executions for generated problems."""
+
+from collections.abc import Sequence
+from random import Random
+
+from stratagem.core.seeds import derive_seed
+
+Step = tuple[str, str]
+"""A title, and the work under it."""
+Route = list[Step]
+"""One valid strategy for a problem."""
+
+
+def plan_columns(question: str, routes: Sequence[Route], answer: int) -> dict[str, str]:
+    """One of the problem's strategies, drawn by its question."""
+    route = Random(derive_seed("route", question)).choice(routes)
+    titles = [f"{number}. {title}." for number, (title, _) in enumerate(route, 1)]
+    worked = [f"{title}\n{work}" for title, (_, work) in zip(titles, route, strict=True)]
+    return {"plan": "\n".join(titles), "execution": "\n".join([*worked, f"\\boxed{{{answer}}}"])}

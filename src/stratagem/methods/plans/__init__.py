@@ -1,0 +1,1 @@
+"""Explore-Execute Chain: a short plan, and then its execution."""

@@ -1,0 +1,58 @@
+"""The numbered steps of a plan or an execution, and how far the two agree."""
+
+import re
+from collections.abc import Iterable
+
+# "1.", "2)", "**Step 3:**" and "### 4." begin a step. "3.14" and "3:45" do not.
+_NUMBERED = re.compile(
+    r"[\s#>*_-]*(?:step\s*\d{1,2}[*_]*\s*[.):\u2013\u2014-]?|\(?\d{1,2}[*_]*[.):])(?!\d)(.*)",
+    re.IGNORECASE,
+)
+_BULLET = re.compile(r"\s*[-*\u2022]\s+")
+_HEADING_END = re.compile(r":|\.(?:\s|$)|\*\*|\s[\u2013\u2014-]\s")
+_LATEX_COMMAND = re.compile(r"\\(?:text\w*|math\w+|emph)")
+
+
+def listed_steps(text: str) -> list[str]:
+    """The title of each numbered line."""
+    lines = (_NUMBERED.fullmatch(line) for line in text.splitlines())
+    titles = (found[1].strip(" \t*_") for found in lines if found)
+    return [title for title in titles if re.search(r"[^\W\d_]", title)]
+
+
+def numbered(titles: Iterable[str]) -> str:
+    return "\n".join(f"{number}. {title}" for number, title in enumerate(titles, 1))
+
+
+def as_plan(text: str) -> str:
+    """A person's plan may be bullets or plain lines; a model has learned numbered ones."""
+    if listed_steps(text):
+        return text.strip()
+    return numbered(_BULLET.sub("", line, 1).strip() for line in text.splitlines() if line.strip())
+
+
+def normalised(text: str) -> str:
+    """Without case, markup and punctuation."""
+    return " ".join(
+        re.findall(r"[^\W_]+|[+=/^<>]|(?<= )[-*](?= )", _LATEX_COMMAND.sub("", text).casefold())
+    )
+
+
+def overlap(plan: str, execution: str) -> float:
+    """Titles matched one to one, over the larger number of steps. An execution's title may go on
+    into its work, after a colon, a full stop or the end of bold type."""
+    wanted, lines = [normalised(title) for title in listed_steps(plan)], listed_steps(execution)
+    most = max(len(wanted), len(lines))
+    unmatched = []
+    for line in lines:
+        if normalised(line) in wanted:
+            wanted.remove(normalised(line))
+        else:
+            unmatched.append(line)
+    matched = len(lines) - len(unmatched)
+    for line in unmatched:
+        headings = [normalised(line[: end.start()]) for end in _HEADING_END.finditer(line)]
+        if heading := next((each for each in reversed(headings) if each in wanted), None):
+            wanted.remove(heading)
+            matched += 1
+    return matched / most if most else 0.0

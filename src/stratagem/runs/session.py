@@ -1,0 +1,98 @@
+"""A model with its settings, ready for attempts. Weights are loaded on first use."""
+
+import weakref
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from stratagem.core.errors import StratagemError
+from stratagem.core.problem import Problem
+from stratagem.core.prompts import Prompter
+from stratagem.core.seeds import derive_seed
+from stratagem.data.instructions import answer_style
+from stratagem.evaluation.config import EvalConfig, Setting
+from stratagem.grading import Grader
+from stratagem.methods.plans.format import knows_plans
+from stratagem.methods.templates.library import Library
+from stratagem.runs.origin import find_origin
+from stratagem.runs.settings import ModelSettings, read_settings
+from stratagem.runs.workbench import Workbench, check_engine
+from stratagem.strategies import Attempt, Tools
+
+
+class Settings(ModelSettings, EvalConfig):
+    pass
+
+
+class Session:
+    def __init__(
+        self, model: str, library: str | Path | None, overrides: Mapping[str, Any]
+    ) -> None:
+        self._overrides = dict(overrides)
+        self.settings = settings = read_settings(Settings, {}, overrides)
+        check_engine(settings.engine)
+        self.origin = origin = find_origin(model)
+        file = library or origin.library
+        self.library = Library.load(Path(file)) if file else None
+        self.grader = Grader()
+        weakref.finalize(self, self.grader.close)
+
+    @cached_property
+    def prompter(self) -> Prompter:
+        format = self.origin.prompt_with(self.settings.prompt)
+        return self.origin.prompter(format, self.settings.engine)
+
+    @cached_property
+    def bench(self) -> Workbench:
+        engine, seed = self.settings.engine, self.settings.seed
+        return Workbench(self.origin, self.prompter, self.grader, engine, seed)
+
+    @cached_property
+    def tools(self) -> Tools:
+        return self.bench.tools(self.settings, self.library)
+
+    def config(self, **named: Any) -> Settings:
+        config = read_settings(Settings, named, self._overrides)
+        if config.needs_library and not self.library:
+            raise StratagemError(
+                "The strategy 'templates' needs a library. Give --library FILE, or a run folder "
+                "that has one as the model."
+            )
+        return config
+
+    def setting(self, strategy: str | None, budget: int | None, **named: Any) -> Setting:
+        """Unless one is named, the strategy is what the model was trained for."""
+        if not (strategy or self.settings.strategy):
+            unguided = "plan-vote" if knows_plans(self.prompter) else "greedy"
+            strategy = "templates" if self.library else unguided
+        first, *others = self.config(strategy=strategy, budget=budget, **named).settings()
+        if others:
+            raise StratagemError("A question takes one strategy and one budget. Name one of each.")
+        return first
+
+    def problem(self, question: str | Problem) -> Problem:
+        problem = question if isinstance(question, Problem) else Problem(id="", question=question)
+        if not isinstance(problem.question, str) or not problem.question.strip():
+            raise StratagemError(
+                "The question is empty, or is not text. Give the problem in words."
+            )
+        if self.prompter.too_long([problem])[0]:
+            raise StratagemError(
+                "The question leaves no room in the model's context of "
+                f"{self.prompter.context_length} tokens. Shorten it."
+            )
+        style = problem.answer_style or answer_style(problem.question, problem.system)
+        return replace(problem, answer_style=style)
+
+    def attempt(
+        self,
+        problem: Problem,
+        setting: Setting,
+        tools: Tools | None = None,
+        seed: int | None = None,
+    ) -> Attempt:
+        """With the seed of an evaluation's first sample."""
+        seed = derive_seed(self.settings.seed if seed is None else seed, problem.blind().key, 0)
+        return Attempt(problem, tools or self.tools, setting.config, setting.budget, seed)

@@ -1,0 +1,110 @@
+"""The stages that change the weights."""
+
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from stratagem.core import ranks
+from stratagem.core.models import load_model, read_model
+from stratagem.core.prompts import Prompter
+from stratagem.core.seeds import derive_seed
+from stratagem.methods.plans.mixture import base_share, lessons, whole_tokens
+from stratagem.methods.plans.tokens import add_tag_tokens
+from stratagem.methods.templates.library import Library
+from stratagem.runs.folder import RunFolder
+from stratagem.runs.preflight import Preflight
+from stratagem.runs.recipe import RLStage, SFTStage
+from stratagem.training.config import TrainConfig
+from stratagem.training.loop import Loop, Setup
+from stratagem.training.rl import RL
+from stratagem.training.sft import SFT
+
+
+@dataclass
+class TrainingStage:
+    name: str
+    checked: Preflight
+    folder: RunFolder
+    start: str
+    prompter: Prompter
+
+    def sft(self, stage: SFTStage) -> dict[str, Any]:
+        checked, name, on_plans = self.checked, self.name, stage.target != "solutions"
+        problems = checked.own.get((name, "data"))
+        if problems is None:
+            problems = checked.sources.for_teaching(self.folder.examples(), checked.held_out).kept
+        model = self._model(stage)
+        if stage.tags == "tokens":
+            add_tag_tokens(model, self.prompter.tokenizer)
+        # Made anew, as the vocabulary may have grown.
+        format, before = self.prompter.format.but(plans=on_plans), self.prompter
+        self.prompter = prompter = Prompter(
+            before.tokenizer, format, before.context_length, before.eos_ids
+        )
+        longest = min(stage.max_length or prompter.context_length, prompter.context_length)
+        new, mixed = lessons(problems, stage.target, prompter, longest, f"the stage '{name}'"), []
+        if stage.share:
+            base = lessons(checked.own[name, "base_data"], "plans", prompter, longest, "base_data")
+            mixed = base_share(len(new.kept), base.kept, stage.share, self._seed())
+
+        loop = SFT(model, [*new.kept, *mixed], stage, self._setup())
+        results, steps = self._train(loop)
+        results |= {"plans": on_plans, "taught": len(new.kept), "taught_from_base": len(mixed)}
+        results |= {"dropped": new.dropped, "loss": steps[-1]["loss"]}
+        if stage.target == "plans_only" and (whole := whole_tokens(new.kept, prompter)):
+            results["full_sft_tokens"] = round(whole * loop.draws / len(loop.items))
+        return results
+
+    def rl(self, stage: RLStage) -> dict[str, Any]:
+        method = stage.method_class()
+        if stage.needs_library:
+            method = partial(
+                method, library=Library.load(self.folder.library), config=stage.guidance
+            )
+        elif stage.method == "plans":
+            method = partial(method, config=stage.plans)
+        results, steps = self._train(
+            RL(self._model(stage), self.checked.train, stage, self._setup(), method)
+        )
+        return results | {
+            **({"plans": True} if stage.method == "plans" else {}),
+            "sampled_tokens": sum(step["tokens"]["sampled"] for step in steps),
+            "no_signal": fmean(step["no_signal"] for step in steps),
+        }
+
+    def _train(self, loop: Loop) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+        loop.train()
+        steps = ranks.once(lambda: list(loop.journals["metrics"]))
+        return {
+            "model": f"{self.name}/model",
+            **({"adapter": f"{self.name}/adapter"} if loop.policy.adapter else {}),
+            **({"best": loop.best} if loop.best else {}),
+            "steps": len(steps),
+            "trained_tokens": sum(step["tokens"]["trained"] for step in steps),
+        }, steps
+
+    def _model(self, stage: TrainConfig) -> Any:
+        engine = self.checked.recipe.engine
+        if ranks.size() > 1:
+            return read_model(self.start, engine)
+        return load_model(self.start, engine, None if stage.lora.rank else torch.float32)
+
+    def _seed(self) -> int:
+        """Stages of one run must not repeat each other's batches."""
+        return derive_seed(self.checked.recipe.seed, self.name)
+
+    def _setup(self) -> Setup:
+        checked, recipe = self.checked, self.checked.recipe
+        return Setup(
+            prompter=self.prompter,
+            grader=checked.grader,
+            engine=recipe.engine,
+            folder=self.folder.path / self.name,
+            seed=self._seed(),
+            start=self.start,
+            validation=checked.validation,
+            trackers=recipe.trackers or (),
+        )

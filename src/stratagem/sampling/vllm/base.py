@@ -1,0 +1,124 @@
+"""What both ways of reaching vLLM share: ids go in and come out, and no field is left unsaid."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+from uuid import uuid4
+
+import torch
+from torch import Tensor
+
+from stratagem.core.prompts import Prompter
+from stratagem.core.sampler import SamplingParams
+from stratagem.core.trajectory import Finish, Span, context_ids
+
+
+class Weights(Protocol):
+    """The trainer's weights. Every rank has to take part in each call."""
+
+    dtype: torch.dtype
+
+    def shapes(self) -> dict[str, tuple[int, ...]]: ...
+
+    def tensors(self) -> Iterator[tuple[str, Tensor]]: ...
+
+    def save(self, folder: Path, dtype: torch.dtype) -> None: ...
+
+    def save_adapter(self, folder: Path) -> None: ...
+
+
+class Completion(NamedTuple):
+    ids: Sequence[int]
+    logprobs: Sequence[float]
+    finish_reason: str
+
+
+class VllmSampler(ABC):
+    engines = 1
+
+    def __init__(self, prompter: Prompter, context_length: int) -> None:
+        self.prompter = prompter
+        self.context_length = min(prompter.context_length, context_length)
+        self.sampled_tokens = 0
+        self.forget_cache()
+
+    async def sample(
+        self, context: Sequence[Span], params: SamplingParams, engine: int | None = None
+    ) -> Span:
+        prompt = context_ids(context)
+        room = min(params.max_tokens, self.context_length - len(prompt))
+        completion = Completion((), (), "length")
+        if room > 0:
+            # The rollouts of a group go to one engine, which then computes their prompt once.
+            chosen = hash(context[0].ids) % self.engines if engine is None else engine
+            completion = await self.complete(chosen, prompt, self._fields(params, room))
+        self.sampled_tokens += len(completion.ids)
+        return self._span(prompt, completion, params)
+
+    def forget_cache(self) -> None:
+        """A reset of vLLM's prefix cache can fail and still answer 200; a new salt cannot."""
+        self.salt = uuid4().hex
+
+    @abstractmethod
+    async def complete(
+        self, engine: int, prompt: Sequence[int], fields: dict[str, Any]
+    ) -> Completion: ...
+
+    @abstractmethod
+    def load(self, model: str) -> None:
+        """Take the weights of a model folder or hub id."""
+
+    @abstractmethod
+    def update(self, weights: Weights, scratch: Path) -> None:
+        """Take the trainer's weights, by way of `scratch` if they travel as files."""
+
+    def release(self) -> None:  # noqa: B027
+        """Free the device until the next `load` or `update`."""
+
+    def close(self) -> None:
+        self.release()
+
+    def _fields(self, params: SamplingParams, max_tokens: int) -> dict[str, Any]:
+        """vLLM fills what is left out from the checkpoint's generation_config.json."""
+        return {
+            "n": 1,
+            "max_tokens": max_tokens,
+            "min_tokens": 0,
+            "seed": params.seed % 2**63,
+            "temperature": params.temperature,
+            "top_p": params.top_p,
+            "top_k": -1,
+            "min_p": 0.0,
+            "repetition_penalty": 1.0,
+            "presence_penalty": 0.0,
+            "frequency_penalty": 0.0,
+            "watermarking": False,
+            "stop": list(params.stop),
+            "stop_token_ids": sorted(self.prompter.eos_ids),
+            "ignore_eos": True,
+            "skip_special_tokens": False,
+            "spaces_between_special_tokens": False,
+            "logprobs": 0,
+        }
+
+    def _span(self, prompt: Sequence[int], found: Completion, params: SamplingParams) -> Span:
+        ids = tuple(found.ids)
+        finish: Finish = "length" if found.finish_reason == "length" else "stop"
+        # vLLM can draw an id that only pads the embedding, which has no text and cannot be scored.
+        if unknown := [at for at, token in enumerate(ids) if token >= self.prompter.vocabulary]:
+            ids, finish = ids[: unknown[0]], "length"
+        elif ids and ids[-1] in self.prompter.eos_ids:
+            finish = "eos"
+        logprobs = tuple(found.logprobs[: len(ids)])
+        return Span(
+            role="step",
+            ids=ids,
+            text=self.prompter.decode(ids[:-1] if finish == "eos" else ids, after=prompt),
+            weight=1.0,
+            logprobs=logprobs,
+            temperature=params.temperature,
+            # Only the drawn tokens' probabilities are known; their surprise estimates the entropy.
+            entropy=-sum(logprobs),
+            finish=finish,
+        )

@@ -1,0 +1,169 @@
+"""The routes."""
+
+import asyncio
+import json
+import logging
+import secrets
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+from fastapi import Depends, FastAPI, Request
+from fastapi.responses import JSONResponse, Response, StreamingResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from stratagem.core.errors import StratagemError
+from stratagem.serve.protocol import ApiError, ChatRequest, Reply
+from stratagem.serve.worker import Job, Worker
+from stratagem.strategies import STRATEGIES
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_SIGNS_OF_LIFE = 10
+_CLIENT_LEFT = 499
+
+
+def create_app(worker: Worker, name: str, api_key: str | None) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    for kind in (ApiError, HTTPException, Exception):
+        app.add_exception_handler(kind, _answer_error)
+    routes = _Routes(worker, name)
+
+    async def check_key(request: Request) -> None:
+        given = request.headers.get("authorization", "").encode()
+        if api_key and not secrets.compare_digest(given, f"Bearer {api_key}".encode()):
+            raise ApiError(401, "The API key is missing or wrong.", code="invalid_api_key")
+
+    keyed = [Depends(check_key)]
+    app.get("/health")(routes.health)
+    app.get("/v1/models", dependencies=keyed)(routes.models)
+    app.post("/v1/chat/completions", dependencies=keyed)(routes.complete)
+    return app
+
+
+class _Routes:
+    def __init__(self, worker: Worker, name: str) -> None:
+        self.worker, self.name, self.started = worker, name, int(time.time())
+        self.requests = 0
+
+    async def health(self) -> dict[str, Any]:
+        sampled = getattr(self.worker.tools.writer.sampler, "sampled_tokens", None)
+        return {"requests": self.requests, "sampled_tokens": sampled}
+
+    async def models(self) -> dict[str, Any]:
+        library = self.worker.session.library
+        usable = [name for name, each in STRATEGIES.items() if library or not each.needs_library]
+        common = {"object": "model", "created": self.started, "owned_by": "stratagem"}
+        names = [self.name, *(f"{self.name}:{strategy}" for strategy in usable)]
+        return {"object": "list", "data": [{"id": name, **common} for name in names]}
+
+    async def complete(self, http: Request) -> Response:
+        request = ChatRequest.read(await self._body(http))
+        if self.requests >= self.worker.limits.queue:
+            raise ApiError(429, "The queue is full. Try again shortly.", code="queue_full")
+        pieces: asyncio.Queue[str | None] = asyncio.Queue()
+        loop = asyncio.get_running_loop()
+
+        def send(text: str) -> None:
+            if request.stream:
+                loop.call_soon_threadsafe(pieces.put_nowait, text)
+
+        self.requests += 1
+        try:
+            job = await self.worker.start(self.worker.prepare(request, send))
+        except BaseException:
+            self.requests -= 1
+            raise
+        work = self.worker.start(job.run())
+        leaving = asyncio.create_task(_cancel_when_gone(http, work))
+
+        def ended(_: object) -> None:
+            self.requests -= 1
+            leaving.cancel()
+            pieces.put_nowait(None)
+
+        work.add_done_callback(ended)
+        reply = Reply(request.model or self.name)
+        if request.stream:
+            events = _events(request, reply, job, work, pieces)
+            return StreamingResponse(events, media_type="text/event-stream")
+        await asyncio.wait([work])
+        if work.cancelled():
+            return Response(status_code=_CLIENT_LEFT)
+        if error := work.exception():
+            raise _api_error(error)
+        solution = work.result()
+        return JSONResponse(reply.whole(job.relay.text, job.finish_reason(solution), solution))
+
+    async def _body(self, http: Request) -> bytes:
+        body, most = bytearray(), self.worker.limits.body_bytes
+        try:
+            async for piece in http.stream():
+                body += piece
+                if len(body) > most:
+                    raise ApiError(413, f"The body may have at most {most} bytes. Shorten it.")
+        except ClientDisconnect:
+            raise ApiError(400, "The body was cut short.") from None
+        return bytes(body)
+
+
+async def _cancel_when_gone(http: Request, work: asyncio.Future[Any]) -> None:
+    while (await http.receive())["type"] != "http.disconnect":
+        pass
+    work.cancel()
+
+
+async def _events(
+    request: ChatRequest,
+    reply: Reply,
+    job: Job,
+    work: asyncio.Future[dict[str, Any]],
+    pieces: asyncio.Queue[str | None],
+) -> AsyncIterator[str]:
+    def event(content: object) -> str:
+        return f"data: {json.dumps(content)}\n\n"
+
+    try:
+        yield event(reply.chunk({"role": "assistant", "content": ""}))
+        while True:
+            try:
+                piece = await asyncio.wait_for(pieces.get(), _SECONDS_BETWEEN_SIGNS_OF_LIFE)
+            except TimeoutError:
+                # A vote shows nothing until it is decided, and a proxy drops a silent stream.
+                yield ": working\n\n"
+                continue
+            if piece is None:
+                break
+            yield event(reply.chunk({"content": piece}))
+        if work.cancelled():
+            return
+        if error := work.exception():
+            yield event(_api_error(error).body)
+            return
+        accounts = reply.accounts(work.result())
+        last = reply.chunk({}, job.finish_reason(work.result()))
+        yield event(last | {"stratagem": accounts["stratagem"]})
+        if request.stream_options and request.stream_options.include_usage:
+            yield event(reply.chunk(None) | {"usage": accounts["usage"]})
+        yield "data: [DONE]\n\n"
+    finally:
+        work.cancel()
+
+
+def _api_error(error: BaseException) -> ApiError:
+    if isinstance(error, ApiError):
+        return error
+    if isinstance(error, HTTPException):
+        return ApiError(
+            error.status_code, f"{error.detail}. Use POST /v1/chat/completions or GET /v1/models."
+        )
+    logger.warning("A request failed: %r", error)
+    if isinstance(error, StratagemError):
+        return ApiError(502, str(error))
+    return ApiError(500, "The request failed inside the server, whose log says why.")
+
+
+async def _answer_error(_: Request, error: Exception) -> Response:
+    found = _api_error(error)
+    return JSONResponse(found.body, found.status)

@@ -1,0 +1,19 @@
+"""The plan at the centre of each cluster is executed, and votes with its cluster's size."""
+
+from stratagem.strategies.attempt import PLAN_KEYS, Attempt, Outcome, Strategy
+from stratagem.strategies.clusters import clusters, weight
+from stratagem.strategies.poll import poll
+
+
+async def _write(attempt: Attempt) -> Outcome:
+    plans = await attempt.plans()
+    found = clusters(plans, attempt.config.clusters, attempt.tools.encoder, attempt.seed("k-means"))
+    return await poll(
+        attempt,
+        lambda number: attempt.execute(found[number][0].plan, number),
+        [weight(cluster) for cluster in found],
+        [plan.text for plan in plans],
+    )
+
+
+STRATEGY = Strategy(_write, uses_plans=True, keys=(*PLAN_KEYS, "clusters", "encoder", "confidence"))

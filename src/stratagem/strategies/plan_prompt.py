@@ -1,0 +1,27 @@
+"""Without training: sketches are asked for in words, and one execution sees them all."""
+
+from stratagem.core.tasks import all_of
+from stratagem.core.trajectory import Trajectory
+from stratagem.core.wording import request
+from stratagem.methods.plans.format import parse
+from stratagem.strategies.attempt import PLAN_KEYS, Attempt, Outcome, Strategy
+from stratagem.strategies.judging import listed
+
+
+async def _write(attempt: Attempt) -> Outcome:
+    statement, writer = attempt.problem.statement(), attempt.writer
+    asked = request("sketch", problem=statement)
+    replies = await all_of(
+        writer.ask(asked, "plan", attempt.plan_tokens, attempt.seed("sketch", number))
+        for number in range(attempt.budget)
+    )
+    # A model that was trained on plans answers even this in its own format.
+    sketches = [parse(reply.text).plan for reply in replies]
+    asked = request("execute-sketches", problem=statement, sketches=listed("Idea", sketches))
+    writer, seed = writer.at(attempt.config.execution_temperature), attempt.seed("execution", 0)
+    begun = Trajectory(attempt.problem, (writer.prompter.chat(asked),))
+    done = await writer.finish(await writer.step(begun, seed, role="execution"), seed)
+    return Outcome([done], considered=sketches)
+
+
+STRATEGY = Strategy(_write, keys=PLAN_KEYS)

@@ -1,0 +1,6 @@
+"""One sampled chain."""
+
+from stratagem.strategies.attempt import Strategy
+from stratagem.strategies.self_consistency import vote_among_chains
+
+STRATEGY = Strategy(vote_among_chains, takes_budget=False)

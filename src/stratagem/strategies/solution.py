@@ -1,0 +1,28 @@
+"""One attempt, as a person or a client sees it."""
+
+from typing import Any
+
+from stratagem.methods.plans.format import has_tags, sections
+from stratagem.strategies.attempt import Attempt, Outcome
+
+
+def describe(attempt: Attempt, outcome: Outcome, strategy: str | None) -> dict[str, Any]:
+    """`strategy` is None where the user gave the plan."""
+    vote, chosen = attempt.decide(outcome)
+    planned = chosen.plan is not None or has_tags(chosen.response)
+    found = sections(chosen) if planned else None
+    return {
+        "answer": vote.answer,
+        "response": chosen.response,
+        "strategy": strategy,
+        "budget": attempt.budget if strategy else 1,
+        "considered": list(outcome.considered),
+        "template": chosen.template,
+        "plan": found.plan if found else None,
+        "execution": found.execution if found else None,
+        "votes": dict(vote.tally),
+        "truncated": chosen.truncated,
+        "tokens": dict(attempt.written),
+        "prompt_tokens": dict(attempt.read),
+        "fallbacks": dict(attempt.fallbacks),
+    }

@@ -1,0 +1,90 @@
+"""The model being trained: whole or sharded, in full or through adapters."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stratagem.core import ranks
+from stratagem.core.models import rebuilt, save_model
+from stratagem.core.prompts import Prompter
+from stratagem.training.config import TrainConfig
+from stratagem.training.lora import Adapter, switched_off
+from stratagem.training.optimizer import Optimizer
+from stratagem.training.rows import Row
+from stratagem.training.scorer import Scorer
+from stratagem.training.sharding import whole
+
+
+class Policy:
+    """With several ranks, each has to take part in every call."""
+
+    def __init__(
+        self,
+        model: Any,
+        prompter: Prompter,
+        config: TrainConfig,
+        dtype: torch.dtype,
+        device: torch.device | None = None,
+        seed: int = 0,
+        keeps_reference: bool = False,
+    ) -> None:
+        """`model` lies on `device`; for several ranks, on the CPU."""
+        self.prompter, self.dtype, self.device = prompter, dtype, device or model.device
+        self._outline = rebuilt(model, lambda _, parameter: parameter.to("meta"))
+        sizes = (prompter.vocabulary, config.micro_batch_tokens)
+        self._reference = None
+        if keeps_reference and not config.lora.rank:
+            self._reference = Scorer(rebuilt(model, lambda _, p: p.to(dtype, copy=True)), *sizes)
+        self.adapter = Adapter(model, config.lora, seed) if config.lora.rank else None
+        self.scorer = Scorer(model, *sizes, recompute=config.gradient_checkpointing)
+        if ranks.size() > 1:
+            self.scorer.shard(self.device, torch.float32, dtype)
+            if self._reference:
+                self._reference.shard(self.device, dtype, dtype)
+        self.optimizer = Optimizer(self.scorer.model, dtype, config)
+        self._parameters = dict(self.scorer.model.named_parameters()) | self.optimizer.masters
+        self.plain_model = None if self.adapter or self.scorer.sharded else model
+        """The model as it came, where that always holds the current weights."""
+
+    def reference_logprobs(self, rows: Sequence[Row]) -> list[list[float]]:
+        """Under the model that the stage started from. A stage hands on merged weights, so with
+        LoRA that is the frozen part, earlier adapters and all."""
+        if self._reference:
+            return self._reference.logprobs(rows)
+        with switched_off(self.scorer.model):
+            return self.scorer.logprobs(rows)
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(p.shape) for name, p in self._outline.named_parameters()}
+
+    def tensors(self) -> Iterator[tuple[str, Tensor]]:
+        """Each weight of the plain model, whole and merged, one at a time."""
+        for name in self.shapes():
+            if self.adapter and name not in self._parameters:
+                parts = [whole(self._parameters[part]) for part in self.adapter.parts(name)]
+                yield name, self.adapter.merged(*parts) if parts[1:] else parts[0]
+            else:
+                yield name, whole(self._parameters[name])
+
+    def replica(self) -> Any:
+        """A plain model with the current weights, in the compute format."""
+        tensors = {name: tensor.to(self.dtype, copy=True) for name, tensor in self.tensors()}
+        return rebuilt(self._outline, lambda name, _: tensors[name]).to(self.device)
+
+    def save(self, folder: Path, dtype: torch.dtype = torch.float32) -> None:
+        """A plain model folder. Only the first rank's main memory holds it whole."""
+        kept = {name: t.to("cpu", dtype) for name, t in self.tensors() if not ranks.rank()}
+
+        def write() -> None:
+            save_model(rebuilt(self._outline, lambda name, _: kept[name]), self.prompter, folder)
+
+        ranks.once(write)
+
+    def save_adapter(self, folder: Path) -> None:
+        adapter = self.adapter
+        assert adapter
+        tensors = {name: whole(master).cpu() for name, master in self.optimizer.masters.items()}
+        ranks.once(lambda: adapter.save(tensors, folder))

@@ -1,0 +1,83 @@
+"""Copies of each step's figures for TensorBoard, W&B or trackio. metrics.jsonl is the record."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from stratagem.core import ranks
+from stratagem.core.config import flatten
+from stratagem.core.seeds import fingerprint
+
+logger = logging.getLogger(__name__)
+
+TrackerName = Literal["tensorboard", "wandb", "trackio"]
+_PROJECT = "stratagem"
+
+
+class _Tracker(NamedTuple):
+    log: Callable[[dict[str, float], int], Any]
+    close: Callable[[], Any]
+
+
+class Trackers:
+    """One that fails is dropped with a warning; the run is worth more than its curves."""
+
+    def __init__(self, names: Sequence[TrackerName], folder: Path, next_step: int) -> None:
+        self._open: dict[str, _Tracker] = {}
+        for name in () if ranks.rank() else names:
+            try:
+                self._open[name] = _OPENERS[name](folder.resolve(), next_step)
+            except Exception as error:
+                logger.warning("Training goes on without %s: %s", name, error)
+
+    def log(self, metrics: Mapping[str, Any]) -> None:
+        flat = flatten(metrics).items()
+        numbers = {k.replace(".", "/"): v for k, v in flat if v is not None and k != "step"}
+        for name, tracker in list(self._open.items()):
+            try:
+                tracker.log(numbers, metrics["step"])
+            except Exception as error:
+                logger.warning("Training goes on without %s: %s", name, error)
+                del self._open[name]
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+
+def _tensorboard(folder: Path, next_step: int) -> _Tracker:
+    from torch.utils.tensorboard import SummaryWriter
+
+    writer = SummaryWriter(str(folder / "tensorboard"), purge_step=next_step)
+
+    def log(numbers: dict[str, float], step: int) -> None:
+        for name, value in numbers.items():
+            writer.add_scalar(name, value, step)
+        writer.flush()
+
+    return _Tracker(log, writer.close)
+
+
+def _wandb(folder: Path, _: int) -> _Tracker:
+    import wandb
+
+    identity: dict[str, Any] = {"id": fingerprint(str(folder)), "name": _name(folder)}
+    run = wandb.init(project=_PROJECT, dir=folder, resume="allow", **identity)
+    # W&B's own step cannot go back, as a resumed run's does.
+    run.define_metric("*", step_metric="step")
+    return _Tracker(lambda numbers, step: run.log(numbers | {"step": step}), run.finish)
+
+
+def _trackio(folder: Path, _: int) -> _Tracker:
+    import trackio
+
+    run = trackio.init(project=_PROJECT, name=_name(folder), resume="allow", embed=False)
+    return _Tracker(run.log, trackio.finish)
+
+
+def _name(folder: Path) -> str:
+    return f"{folder.parent.name}/{folder.name}"
+
+
+_OPENERS = {"tensorboard": _tensorboard, "wandb": _wandb, "trackio": _trackio}

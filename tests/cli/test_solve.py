@@ -1,0 +1,48 @@
+import json
+import os
+import sys
+
+import pytest
+
+QUESTION = "Ada has 600 apples."
+
+
+def test_solve_shows_what_it_considered_and_chose(cli, plan_run):
+    shown = cli("solve", QUESTION, "--model", plan_run).stdout
+    parts = ["Considered 1", "chosen", "Plan:\n    1. Add.", "Execution:", "Tokens:", "Answer: 1"]
+    assert [shown.index(part) for part in parts] == sorted(shown.index(part) for part in parts)
+
+
+def test_solve_executes_the_users_plan(cli, plan_run, tmp_path):
+    (tmp_path / "plan.txt").write_text("- Subtract.\r\n", "utf-16")
+    arguments = ["--model", plan_run, "--plan", tmp_path / "plan.txt", "--json"]
+    found = json.loads(cli("solve", "-", *arguments, input=QUESTION).stdout)
+    assert (found["plan"], found["answer"], list(found["tokens"])) == (
+        "1. Subtract.",
+        "2",
+        ["execution"],
+    )
+
+
+@pytest.mark.parametrize(
+    "editor",
+    ["", f"{sys.executable} -c \"import sys; open(sys.argv[1], 'w').write('1. Subtract.')\""],
+)
+def test_a_person_edits_a_plan_in_a_real_terminal(plan_run, editor):
+    pexpect = pytest.importorskip("pexpect")
+    arguments = ["-m", "stratagem", "solve", QUESTION, "--model", str(plan_run), "--interactive"]
+    env = os.environ | {"VISUAL": "", "EDITOR": editor}
+    terminal = pexpect.spawn(sys.executable, arguments, env=env, encoding="utf-8", timeout=180)
+    dialogue = [
+        (r"(?s)Plan 1:\s+1\. Add\..*q quits: ", "99"),
+        (r"(?s)Type a number.*q quits: ", "e 1"),
+    ]
+    dialogue += [] if editor else [("> ", "Subtract."), ("> ", "")]
+    for awaited, typed in dialogue:
+        terminal.expect(awaited)
+        terminal.sendline(typed)
+    terminal.expect(r"Plan (\d):\s+1\. Subtract\.")
+    terminal.sendline(terminal.match[1])
+    terminal.expect("Answer: 2")
+    terminal.expect(pexpect.EOF)
+    assert terminal.wait() == 0

@@ -1,0 +1,122 @@
+"""Whole recipes on two real ranks."""
+
+import shutil
+import signal
+import time
+
+import pytest
+import tomlkit
+import torch
+from safetensors.torch import load_file
+
+import stratagem
+from stratagem.core.files import Journal, write_json
+from stratagem.runs.folder import RunFolder
+from tests.launch import bare_ranks, torchrun
+
+
+def weights(stage):
+    return torch.cat(
+        [t.flatten() for t in load_file(stage / "model" / "model.safetensors").values()]
+    )
+
+
+def responses(stage):
+    return [[span["text"] for span in r["spans"]] for r in Journal(stage / "trajectories.jsonl")]
+
+
+@pytest.fixture(scope="module")
+def everything(recipe, plan_recipe, tmp_path_factory):
+    """A recipe with every kind of stage, and its runs on one rank and on two."""
+    folder, document = tmp_path_factory.mktemp("ranks"), tomlkit.loads(recipe.read_text()).unwrap()
+    stages, taught = document["stages"], str(plan_recipe.with_name("taught.jsonl"))
+    stages["library"]["pcc"] = "model"
+    stages["rl"] |= {"steps": 4, "batch": 3, "mini_batch": 2, "checkpoint_every": 2, "lr": 0.003}
+    stages["rl"] |= {"validate_every": 2, "resample": 1}
+    stages["data"] = {"kind": "synthesis", "writer": "data", "data": taught, "problems": 9}
+    stages["sft"] = {"kind": "sft", "batch": 4, "lr": 0.003, "lora": {"rank": 2}}
+    document["data"]["validation"] = "arithmetic::split=validation,count=3,difficulty=1"
+    (folder / "recipe.toml").write_text(tomlkit.dumps(document))
+    stratagem.run(folder / "recipe.toml", folder / "one")
+    shown = torchrun("stratagem", "run", folder / "recipe.toml", "--out", folder / "two").stdout
+    assert shown.count("The results are in") == 1
+    return folder
+
+
+def test_two_ranks_do_what_one_does(everything):
+    one, two = everything / "one", everything / "two"
+    for name in ("library.toml", "data/examples.jsonl"):
+        assert (one / name).read_text() == (two / name).read_text()
+    assert responses(one / "rl") == responses(two / "rl")
+    for stage in ("rl", "sft"):
+        assert torch.allclose(weights(one / stage), weights(two / stage), atol=2e-4)
+        steps = zip(*(Journal(run / stage / "metrics.jsonl") for run in (one, two)), strict=True)
+        for first, second in steps:
+            assert second["grad_norm"] == pytest.approx(first["grad_norm"], rel=1e-2)
+            assert second.get("validation") == first.get("validation")
+            assert second["tokens"]["trained"] == first["tokens"]["trained"]
+
+
+def test_each_problem_is_scored_once_on_any_number_of_ranks(everything):
+    one, two = (RunFolder(everything / name).summary()["stages"] for name in ("one", "two"))
+    assert one["before"]["results"] == two["before"]["results"]
+    samples = [
+        (s["key"], s["number"]) for s in Journal(everything / "two" / "after" / "samples.jsonl")
+    ]
+    assert len(samples) == len(set(samples)) == 12 * 4
+    assert not list((everything / "two").rglob("*.rank-*"))
+
+
+def rewound(everything, source, target):
+    """A copy of a run, as it was after the second step of RL."""
+    shutil.copytree(everything / source, target)
+    for name in ("rl/checkpoints/step-00000004", "rl/model", "after", "data", "sft"):
+        shutil.rmtree(target / name)
+    summary = RunFolder(target).summary()
+    summary["stages"] = {name: summary["stages"][name] for name in ("library", "before")}
+    write_json(target / "summary.json", summary)
+    return target
+
+
+def test_a_checkpoint_from_two_ranks_resumes_on_one(everything, tmp_path):
+    out = rewound(everything, "two", tmp_path / "run")
+    files = [path.suffix for path in (out / "rl" / "checkpoints" / "step-00000002").iterdir()]
+    assert sorted(files) == [".json", ".safetensors", ".safetensors"]
+    stratagem.run(everything / "recipe.toml", out)
+    assert responses(out / "rl") == responses(everything / "two" / "rl")
+    assert torch.allclose(weights(out / "rl"), weights(everything / "two" / "rl"), atol=2e-4)
+
+
+def test_a_dead_rank_ends_the_other_and_a_signal_to_one_stops_both_at_a_checkpoint(
+    everything, tmp_path
+):
+    out = rewound(everything, "one", tmp_path / "run")
+    command = [
+        "stratagem",
+        "run",
+        everything / "recipe.toml",
+        "--out",
+        out,
+        "--set=stages.rl.steps=9999",
+    ]
+    metrics = Journal(out / "rl" / "metrics.jsonl")
+
+    def after_more_steps(number):
+        target, ranks = len(list(metrics)) + 3, bare_ranks(*command)
+        try:
+            while len(list(metrics)) < target:
+                assert ranks[0].poll() is None, ranks[0].stderr.read()
+                time.sleep(0.05)
+            ranks[1].send_signal(number)
+            return ranks[0].communicate(timeout=120)[1], [rank.wait(120) for rank in ranks]
+        finally:
+            for rank in ranks:
+                rank.kill()
+
+    said, codes = after_more_steps(signal.SIGKILL)
+    assert (codes, "lost touch" in said, "Traceback" in said) == ([2, -9], True, False)
+    said, codes = after_more_steps(signal.SIGTERM)
+    assert (codes, "Resuming rl" in said, "damaged" in said) == ([143, 143], True, False)
+    steps = [step["step"] for step in metrics]
+    assert steps == list(range(1, len(steps) + 1))
+    assert (out / "rl" / "checkpoints" / f"step-{steps[-1]:08d}").is_dir()

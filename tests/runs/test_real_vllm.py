@@ -1,0 +1,158 @@
+"""RL on a real model against a real vLLM. `make test-vllm` runs these.
+
+VLLM_PYTHON names the Python of an environment that has both vLLM and Stratagem.
+"""
+
+import json
+import os
+import subprocess
+import time
+import urllib.request
+
+import pytest
+import tomlkit
+
+import stratagem
+from stratagem.core.files import Journal
+from stratagem.core.hardware import EngineConfig, VllmConfig
+from stratagem.core.models import load_prompter
+from stratagem.core.problem import Problem
+from stratagem.core.prompts import PromptFormat
+from stratagem.sampling.vllm.servers import ServerSampler
+from tests.launch import free_port
+from tests.stand_ins import Vllm
+from tests.support import SMOL, sample, together
+
+PYTHON = os.environ.get("VLLM_PYTHON")
+DTYPE = os.environ.get("VLLM_TEST_DTYPE", "float32")
+pytestmark = [pytest.mark.vllm, pytest.mark.skipif(not PYTHON, reason="set VLLM_PYTHON")]
+
+LARGEST_GAP = 1e-3 if DTYPE == "float32" else 0.08
+ENV = os.environ | {
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "VLLM_SERVER_DEV_MODE": "1",
+    "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True",
+}
+
+
+def length(problem, response):
+    return len(response) / 100
+
+
+def write_recipe(folder, vllm, **rl):
+    stage = {"kind": "rl", "method": "plain", "steps": 3, "batch": 1, "rollouts": 4, "top_p": 1}
+    stage |= {"lr": 1e-5, "schedule": "constant", "rewards": "reward:length"} | rl
+    document = {
+        "model": SMOL,
+        "data": {"train": "arithmetic::count=8,difficulty=1"},
+        "stages": {"rl": stage},
+    }
+    document |= {"prompt": {"max_tokens": 10, "answer_cue": ""}}
+    document |= {"engine": {"sampler": "vllm", "dtype": DTYPE, "vllm": vllm}}
+    (folder / "reward.py").write_text("def length(problem, response): return len(response) / 100")
+    (folder / "recipe.toml").write_text(tomlkit.dumps(document))
+    return folder / "recipe.toml"
+
+
+def check_steps(out):
+    steps = list(Journal(out / "rl" / "metrics.jsonl"))
+    print([(step["logprob_gap"], step["seconds"]) for step in steps])
+    assert [step["logprob_gap"] < LARGEST_GAP and step["grad_norm"] > 0 for step in steps] == [
+        True
+    ] * 3
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    port, log = free_port(), tmp_path_factory.mktemp("vllm") / "server.log"
+    command = [
+        PYTHON,
+        "-m",
+        "vllm.entrypoints.openai.api_server",
+        "--model",
+        SMOL,
+        "--dtype",
+        DTYPE,
+    ]
+    command += [
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--max-model-len",
+        "512",
+        "--enforce-eager",
+    ]
+    command += [
+        "--logprobs-mode",
+        "processed_logprobs",
+        "--enable-lora",
+        "--max-num-batched-tokens",
+        "512",
+    ]
+    with (
+        log.open("w") as file,
+        subprocess.Popen(command, env=ENV, stdout=file, stderr=file) as process,
+    ):
+        try:
+            while "startup complete" not in log.read_text():
+                assert process.poll() is None, log.read_text()[-4000:]
+                time.sleep(1)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.terminate()
+
+
+def post(url, body):
+    request = urllib.request.Request(
+        url, json.dumps(body).encode(), {"Content-Type": "application/json"}
+    )
+    with urllib.request.urlopen(request) as reply:
+        return json.load(reply)
+
+
+def test_the_stand_ins_replies_are_the_real_servers(server):
+    prompter = load_prompter(SMOL, PromptFormat(instruction=""), EngineConfig())
+    context = [prompter.prompt(Problem(id="", question="What is the capital of France?"))]
+    with Vllm(SMOL) as stand_in:
+        real, mock = (
+            ServerSampler(prompter, VllmConfig(servers=url)) for url in (server, stand_in.url)
+        )
+        assert real.names == mock.names
+        for cap, stop, finish in [(24, (), "eos"), (3, (), "length"), (24, ("l of Fr",), "stop")]:
+            theirs, ours = (
+                together(sample(s, context, cap, temperature=0, stop=stop))[0] for s in (real, mock)
+            )
+            assert (theirs.ids, theirs.text, theirs.finish) == (ours.ids, ours.text, finish)
+            assert theirs.logprobs == pytest.approx(ours.logprobs, abs=10 * LARGEST_GAP)
+        reload = {"method": "reload_weights", "kwargs": {"weights_path": SMOL}}
+        assert post(f"{server}/collective_rpc", reload) == post(
+            f"{stand_in.url}/collective_rpc", reload
+        )
+
+
+@pytest.mark.parametrize(
+    ("weights", "rl"),
+    [("disk", {}), ("adapter", {"lora": {"rank": 8}, "lr": 3e-4})],
+    ids=["full", "lora"],
+)
+def test_a_server_follows_the_changing_weights(server, tmp_path, weights, rl):
+    recipe = write_recipe(tmp_path, {"servers": server, "weights": weights}, **rl)
+    stratagem.run(recipe, tmp_path / "run", {"stages.rl.rewards": length})
+    check_steps(tmp_path / "run")
+
+
+def test_so_does_an_engine_inside_the_process(tmp_path):
+    recipe = write_recipe(tmp_path, {})
+    subprocess.run(
+        [PYTHON, "-m", "stratagem", "run", recipe, "--out", "run"],
+        cwd=tmp_path,
+        env=ENV,
+        check=True,
+    )
+    check_steps(tmp_path / "run")

@@ -1,0 +1,156 @@
+"""vLLM's protocol, against a local stand-in that really samples."""
+
+import pytest
+
+import stratagem
+from stratagem.core.errors import StratagemError
+from stratagem.core.files import Journal
+from stratagem.core.hardware import VllmConfig
+from stratagem.core.seeds import derive_seed
+from stratagem.sampling.vllm.servers import ServerSampler
+from tests.runs.test_run import ONLY_RL
+from tests.stand_ins import Vllm
+from tests.support import (
+    injected,
+    sample,
+    sampler_for,
+    save_tiny_model,
+    tiny_model,
+    tiny_prompter,
+    together,
+)
+
+SMALL = {
+    "stages.rl.steps": 3,
+    "stages.rl.rewards": lambda problem, response: derive_seed(response) % 2,
+    "stages.rl.batch": 4,
+    "stages.rl.rollouts": 4,
+    "stages.rl.checkpoint_every": 1,
+}
+LORA = {"stages.rl.lora.rank": 2}
+ADAPTER = LORA | {"engine.vllm.weights": "adapter"}
+
+
+def train(recipe, out, *servers, **changes):
+    engine = {"engine.sampler": "vllm", "engine.vllm.servers": [server.url for server in servers]}
+    stratagem.run(recipe, out, ONLY_RL | SMALL | engine | changes)
+    return list(Journal(out / "rl" / "metrics.jsonl"))
+
+
+@pytest.mark.parametrize("changes", [{}, LORA, ADAPTER], ids=["full", "merged", "adapter"])
+def test_two_servers_follow_the_trainers_weights(recipe, guesser, tmp_path, changes):
+    with Vllm(guesser) as first, Vllm(guesser) as second:
+        steps = train(recipe, tmp_path, first, second, **changes)
+    assert all(step["logprob_gap"] < 1e-4 < step["grad_norm"] for step in steps)
+    bodies = [
+        [body for path, body in s.requests if path == "/v1/completions"] for s in (first, second)
+    ]
+    seeds = [body["seed"] for each in bodies for body in each if body["temperature"] == 0.8]
+    assert min(map(len, bodies)) > 16
+    assert len(set(seeds)) == len(seeds) >= 3 * 4 * 4
+    explicit = {
+        "top_p": 0.95,
+        "top_k": -1,
+        "min_p": 0,
+        "repetition_penalty": 1,
+        "add_special_tokens": False,
+    }
+    assert any(body.items() >= explicit.items() for body in bodies[0])
+    assert len(first.models) == 1 + (changes is ADAPTER)
+    assert not (tmp_path / "rl" / ".weights").exists()
+
+
+@pytest.mark.parametrize(
+    ("fault", "changes"),
+    [
+        ({"updates": 0}, {}),
+        ({"updates": 3}, {}),
+        ({"updates": 1}, ADAPTER),
+        ({"salted": False}, {}),
+        ({"updates": 0}, {"stages.rl.lr": 5e-5}),
+    ],
+    ids=["always", "later", "adapter", "cache", "small updates"],
+)
+def test_a_server_with_stale_weights_or_cache_stops_the_run(
+    recipe, guesser, tmp_path, fault, changes
+):
+    with (
+        Vllm(guesser) as good,
+        Vllm(guesser, **fault) as bad,
+        pytest.raises(StratagemError, match=f"{bad.url} does not hold this run's weights"),
+    ):
+        train(recipe, tmp_path, good, bad, **changes)
+    assert all(step["logprob_gap"] < 1e-4 for step in Journal(tmp_path / "rl" / "metrics.jsonl"))
+
+
+def test_a_server_that_dies_mid_step_is_explained_and_a_new_one_gets_the_weights_first(
+    recipe, guesser, tmp_path
+):
+    with Vllm(guesser) as server:
+        whole = train(recipe, tmp_path / "whole", server)
+    with (
+        Vllm(guesser, completions=50) as server,
+        pytest.raises(StratagemError, match="no usable reply"),
+    ):
+        train(recipe, tmp_path / "cut", server)
+    done = len(list(Journal(tmp_path / "cut" / "rl" / "metrics.jsonl")))
+    with Vllm(guesser, updates=0) as server, pytest.raises(StratagemError, match="does not hold"):
+        train(recipe, tmp_path / "cut", server)
+    assert all(
+        body["temperature"] != 0.8 for path, body in server.requests if "completions" in path
+    )
+    with Vllm(guesser) as server:
+        resumed = train(recipe, tmp_path / "cut", server)
+    assert 0 < done < 3
+    assert [step["loss"] for step in resumed] == [step["loss"] for step in whole]
+
+
+def test_a_server_without_the_development_routes_is_told_how_to_start(recipe, guesser, tmp_path):
+    with (
+        Vllm(guesser, routes=False) as server,
+        pytest.raises(StratagemError, match="VLLM_SERVER_DEV_MODE"),
+    ):
+        train(recipe, tmp_path, server)
+
+
+def test_an_evaluation_loads_its_own_weights_into_the_server(recipe, guesser, tmp_path):
+    data, other = recipe.with_name("test.jsonl"), save_tiny_model(tmp_path)
+
+    def evaluate(server=None):
+        engine = {"engine.sampler": "vllm", "engine.vllm.servers": server.url} if server else {}
+        return stratagem.evaluate(
+            guesser, data, max_tokens=6, limit=3, overrides=engine | {"engine.dtype": "float32"}
+        )
+
+    with Vllm(other) as server:
+        assert evaluate(server) == evaluate()
+    with Vllm(other, updates=0) as server, pytest.raises(StratagemError, match="does not hold"):
+        evaluate(server)
+
+
+def test_both_samplers_agree_on_a_stop_string_inside_a_token_and_on_a_full_context(tmp_path):
+    prompter, context = tiny_prompter(), [injected(*range(10, 30))]
+    embedded = sampler_for(tiny_model())
+    [free] = together(sample(embedded, context, 12, temperature=0))
+    stop = prompter.decode(free.ids[3:6])[:-1] or prompter.decode(free.ids[3:6])
+    with Vllm(save_tiny_model(tmp_path)) as server:
+        served = ServerSampler(prompter, VllmConfig(servers=server.url))
+        ours, theirs = (
+            together(sample(s, context, 12, temperature=0, stop=(stop,)))[0]
+            for s in (embedded, served)
+        )
+        [full] = together(sample(served, [injected(*[9] * 512)]))
+    assert (theirs.ids, theirs.text, theirs.finish) == (ours.ids, ours.text, "stop")
+    assert theirs.logprobs == pytest.approx(ours.logprobs, abs=1e-4)
+    assert (full.ids, full.finish) == ((), "length")
+
+
+def test_an_id_that_only_pads_the_vocabulary_ends_the_span(tmp_path):
+    with Vllm(save_tiny_model(tmp_path, vocab_size=840)) as server:
+        served = ServerSampler(tiny_prompter(), VllmConfig(servers=server.url))
+        [span] = together(sample(served, [injected(5, 6)], 30))
+    assert (len(span.ids) < 30, max(span.ids, default=0) < 420, span.finish) == (
+        True,
+        True,
+        "length",
+    )
