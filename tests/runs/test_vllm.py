@@ -154,3 +154,17 @@ def test_an_id_that_only_pads_the_vocabulary_ends_the_span(tmp_path):
         True,
         "length",
     )
+
+
+def test_two_solvers_on_one_server_each_get_their_own_weights(guesser, tmp_path):
+    with Vllm(guesser) as server:
+        settings = {
+            "engine.sampler": "vllm",
+            "engine.vllm.servers": server.url,
+            "prompt.max_tokens": 6,
+        }
+        first, second = (
+            stratagem.Solver(m, overrides=settings) for m in (guesser, save_tiny_model(tmp_path))
+        )
+        replies = [solver.solve("Ada?")["response"] for solver in (first, second, first)]
+    assert replies[0] == replies[2] != replies[1]

@@ -86,14 +86,20 @@ def test_a_reply_of_another_shape_is_explained(reply):
         ask(api)
 
 
-def test_the_newer_name_of_the_cap_is_learned_and_a_full_context_only_truncates():
+def test_the_newer_name_of_the_cap_is_learned_and_a_cap_that_does_not_fit_is_lowered():
     def picky(body):
         if "max_tokens" in body:
             return 400, {"error": "Use 'max_completion_tokens' instead."}
-        return "42" if body["seed"] else (400, {"error": {"code": "context_length_exceeded"}})
+        fits = body["max_completion_tokens"] <= room
+        return "42" if fits else (400, {"error": {"code": "context_length_exceeded"}})
 
     with ChatApi(picky) as api:
-        assert [(s.text, s.finish) for s in ask(api, count=2)] == [("", "length"), ("42", "eos")]
+        room = 300
+        assert ask(api, max_tokens=1000)[0].text == "42"
+        room = 0
+        assert ask(api, CUED)[0].finish == "length"
+        with pytest.raises(StratagemError, match="too long for the model"):
+            ask(api)
 
 
 @pytest.mark.parametrize("reply", ["42", "42}$ indeed", "The final answer is $\\boxed{42}$."])

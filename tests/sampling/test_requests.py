@@ -151,3 +151,9 @@ def test_a_failure_reaches_every_caller_and_the_sampler_recovers():
 def test_impossible_settings_are_refused(change):
     with pytest.raises(StratagemError, match="Cannot sample"):
         replace(SamplingParams(max_tokens=1, seed=0), **change)
+
+
+def test_a_temperature_near_zero_is_greedy_and_fails_no_neighbour():
+    sampler = sampler_for(tiny_model())
+    cold, greedy = together(*(sample(sampler, CONTEXT, temperature=t) for t in (1e-40, 0)))
+    assert cold.ids == greedy.ids

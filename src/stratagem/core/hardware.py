@@ -25,6 +25,8 @@ class VllmConfig(Config):
     """How new weights reach a server."""
     memory: float = Field(default=0.4, gt=0, lt=1)
     """The share of the device that vLLM takes inside a process, while it is awake."""
+    context: int | None = Field(default=None, ge=16)
+    """The longest sequence inside a process; prompt.max_tokens and 4,096 more by default."""
     timeout: float = Field(default=3600, gt=0)
     """Seconds to wait for a server's reply."""
 

@@ -26,6 +26,7 @@ _PACKAGES = ("stratagem", "torch", "transformers", "tokenizers", "math-verify", 
 _FREE_KEYS = (
     *("engine.device", "engine.max_rows", "engine.cache_gb", "engine.trust_remote_code"),
     *("engine.sampler", "vllm.servers", "vllm.weights", "vllm.memory", "vllm.timeout", "trackers"),
+    *("vllm.context", ".keep"),
     *(".micro_batch_tokens", ".gradient_checkpointing", ".checkpoint_every", ".logged_problems"),
 )
 

@@ -112,10 +112,12 @@ class Preflight:
                 f"stages.{name}.lora.rank, or engine.vllm.weights=disk."
             )
         adds = isinstance(stage, SFTStage) and stage.tags == "tokens"
-        if adds and (stage.lora.rank or served) and not self.prompter.added_tokens.issuperset(TAGS):
-            cause = (
-                "LoRA trains no embedding" if stage.lora.rank else "a server cannot grow its own"
-            )
+        if (
+            adds
+            and (stage.lora.rank or engine.sampler == "vllm")
+            and not self.prompter.added_tokens.issuperset(TAGS)
+        ):
+            cause = "LoRA trains no embedding" if stage.lora.rank else "vLLM cannot grow its own"
             raise StratagemError(
                 f"The stage '{name}' adds tokens to the embedding, and {cause}. Set "
                 f"stages.{name}.tags=text."

@@ -94,5 +94,6 @@ class Session:
         seed: int | None = None,
     ) -> Attempt:
         """With the seed of an evaluation's first sample."""
+        self.bench.reclaim()
         seed = derive_seed(self.settings.seed if seed is None else seed, problem.blind().key, 0)
         return Attempt(problem, tools or self.tools, setting.config, setting.budget, seed)

@@ -52,7 +52,8 @@ class Workbench:
             self.sampler = endpoint = EndpointSampler(origin.weights, origin.endpoint)
             # Few problems at a time, so that a failure finds most of the paid work finished.
             self.at_once = origin.endpoint.concurrency
-            identity = {"model": run_sync(endpoint.find_model())}
+            identity: dict[str, Any] = {"model": run_sync(endpoint.find_model())}
+            identity["continues"] = origin.endpoint.continues
         else:
             model, dtype = self._load(origin.weights), engine.torch_dtype()
             identity = {"weights": weights_fingerprint(model, dtype)}
@@ -66,6 +67,12 @@ class Workbench:
     def __exit__(self, *_: object) -> None:
         if isinstance(self.sampler, VllmSampler):
             self.sampler.close()
+
+    def reclaim(self) -> None:
+        """Another model of this process may since have been loaded into the same vLLM."""
+        if isinstance(self.sampler, VllmSampler) and self.sampler.salt != VllmSampler.last_loaded:
+            self.sampler.load(self.name)
+            self._proof.check()
 
     def tools(self, config: StrategyConfig, library: Library | None) -> Tools:
         own = Writer(self.sampler, self.prompter, config.temperature, config.top_p)
@@ -93,6 +100,7 @@ class Workbench:
         tools: Tools,
         out: Path | None,
     ) -> list[dict[str, Any]]:
+        self.reclaim()
         conditions = self.conditions | {"prompt": tools.writer.prompter.format.model_dump()}
         folder = EvaluationFolder(out, self.name, conditions) if out else None
         evaluator = Evaluator(tools, self.seed, folder, self.at_once)
@@ -108,8 +116,9 @@ class Workbench:
         model = read_model(weights, engine)
         scorer = Scorer(model, self.prompter.vocabulary)
         self.sampler = served = open_vllm(weights, self.prompter, engine)
+        self._proof = Proof(served, lambda *spans: scorer.logprobs(replies_to(*spans)))
         served.load(weights)
-        Proof(served, lambda *spans: scorer.logprobs(replies_to(*spans))).check()
+        self._proof.check()
         return model
 
 

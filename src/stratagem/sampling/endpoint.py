@@ -20,6 +20,7 @@ from stratagem.sampling.connection import Connection, Refusal
 logger = logging.getLogger(__name__)
 
 _MOST_STOPS = 4
+_SMALLEST_CAP = 16
 _BYTES_IN_A_TOKEN = 4
 _SHORTEST_ECHO = 8
 _TOO_LONG = re.compile(r"context[_ ]length|maximum context", re.IGNORECASE)
@@ -91,11 +92,13 @@ class EndpointSampler:
         stops = [stop for stop in params.stop if not (asks_again and stop in begun)][:_MOST_STOPS]
         body |= {"stop": stops} if stops else {}
         repeated = len(context[-1].text) // 2 if asks_again and not context[-1].sampled else 0
-        try:
-            reply = await self._complete(body, params.max_tokens + repeated)
-        except Refusal as refusal:
-            if refusal.status != 400 or not _TOO_LONG.search(str(refusal)):
-                raise
+        reply = await self._fitting(body, params.max_tokens + repeated)
+        if reply is None and len(context) == 1 and params.role == "step":
+            raise StratagemError(
+                f"A problem is too long for the model at {self.connection.url}: "
+                f"{context[0].text[:80]!r}. Leave it out, or use a model with a longer context."
+            )
+        if reply is None:
             return Span(role="step", ids=(), finish="length", context_tokens=0)
         try:
             choice = reply["choices"][0]
@@ -132,6 +135,17 @@ class EndpointSampler:
         if earlier := begun.removesuffix(context[-1].text):
             return {"messages": [*messages, reply | {"content": earlier}, _user(opening)]}
         return {"messages": [*messages[:-1], _user(f"{messages[-1]['content']}\n\n{opening}")]}
+
+    async def _fitting(self, body: dict[str, Any], cap: int) -> Any:
+        """Some servers refuse a cap that their context has no room for. None if no cap fits."""
+        while True:
+            try:
+                return await self._complete(body, cap)
+            except Refusal as refusal:
+                if refusal.status != 400 or not _TOO_LONG.search(str(refusal)):
+                    raise
+            if (cap := cap // 2) < _SMALLEST_CAP:
+                return None
 
     async def _complete(self, body: dict[str, Any], cap: int) -> Any:
         name = self._cap_name

@@ -50,7 +50,8 @@ async def synthesize(
     if not kept:
         raise StratagemError(
             f"Synthesis kept none of {len(problems)} problems: {reasons}. Every attempt is in "
-            f"{log.path}. Use a stronger writer or easier problems, or raise the token caps."
+            f"{log.path}. Use a stronger writer or easier problems, or raise plan_tokens. "
+            "After a finished stage, a higher prompt.max_tokens needs a new --out folder."
         )
     logger.info("Kept %d of %d%s.", len(kept), len(problems), f": {reasons}" if reasons else "")
     lines = (json.dumps(_line(problem, record, prompter)) + "\n" for problem, record in kept)

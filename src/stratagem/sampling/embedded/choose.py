@@ -11,6 +11,8 @@ from stratagem.core.errors import StratagemError
 from stratagem.sampling.embedded.request import Request
 
 _BLOCK = 256
+# Colder than this, logits overflow, and one request would fail its whole batch.
+_COLDEST = 1e-6
 
 
 def choose_tokens(logits: Tensor, requests: Sequence[Request]) -> None:
@@ -18,7 +20,9 @@ def choose_tokens(logits: Tensor, requests: Sequence[Request]) -> None:
     params = [request.params for request in requests]
     scaled = logits.to(torch.float32, copy=True)
     if any(each.temperature not in (0, 1) for each in params):
-        scaled /= scaled.new_tensor([each.temperature or 1.0 for each in params])[:, None]
+        scaled /= scaled.new_tensor([each.temperature or 1.0 for each in params])[:, None].clamp(
+            min=_COLDEST
+        )
     probs = scaled.softmax(-1)
 
     if all(each.temperature == 0 for each in params):

@@ -1,9 +1,10 @@
 """What both ways of reaching vLLM share: ids go in and come out, and no field is left unsaid."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 from uuid import uuid4
 
 import torch
@@ -12,6 +13,8 @@ from torch import Tensor
 from stratagem.core.prompts import Prompter
 from stratagem.core.sampler import SamplingParams
 from stratagem.core.trajectory import Finish, Span, context_ids
+
+logger = logging.getLogger(__name__)
 
 
 class Weights(Protocol):
@@ -36,11 +39,14 @@ class Completion(NamedTuple):
 
 class VllmSampler(ABC):
     engines = 1
+    last_loaded: ClassVar[str] = ""
+    """The salt of the sampler in this process that last gave weights to an engine."""
 
     def __init__(self, prompter: Prompter, context_length: int) -> None:
         self.prompter = prompter
         self.context_length = min(prompter.context_length, context_length)
         self.sampled_tokens = 0
+        self._warned = False
         self.forget_cache()
 
     async def sample(
@@ -48,6 +54,8 @@ class VllmSampler(ABC):
     ) -> Span:
         prompt = context_ids(context)
         room = min(params.max_tokens, self.context_length - len(prompt))
+        if room < min(params.max_tokens, self.prompter.context_length - len(prompt)):
+            self._warn_of_context()
         completion = Completion((), (), "length")
         if room > 0:
             # The rollouts of a group go to one engine, which then computes their prompt once.
@@ -58,7 +66,7 @@ class VllmSampler(ABC):
 
     def forget_cache(self) -> None:
         """A reset of vLLM's prefix cache can fail and still answer 200; a new salt cannot."""
-        self.salt = uuid4().hex
+        self.salt = VllmSampler.last_loaded = uuid4().hex
 
     @abstractmethod
     async def complete(
@@ -78,6 +86,15 @@ class VllmSampler(ABC):
 
     def close(self) -> None:
         self.release()
+
+    def _warn_of_context(self) -> None:
+        if not self._warned:
+            logger.warning(
+                "vLLM's context of %d tokens, less than the model's, leaves some rollouts too "
+                "little room. Raise engine.vllm.context, or a server's --max-model-len.",
+                self.context_length,
+            )
+        self._warned = True
 
     def _fields(self, params: SamplingParams, max_tokens: int) -> dict[str, Any]:
         """vLLM fills what is left out from the checkpoint's generation_config.json."""

@@ -10,22 +10,34 @@ from typing import Any
 import torch
 
 from stratagem.core import ranks
+from stratagem.core.errors import StratagemError
 from stratagem.core.hardware import EngineConfig
+from stratagem.core.models import empty_model
 from stratagem.core.prompts import Prompter
+from stratagem.core.seeds import fingerprint
 from stratagem.sampling.vllm.base import Completion, VllmSampler, Weights
 
 _PROMPT_ROOM = 4096
 _request_numbers = count()
 # vLLM can sleep only one engine in a process, and frees none for good, so stages share one.
-_engines: dict[tuple[int, int], Any] = {}
+_engines: dict[str, Any] = {}
 
 
 class ColocatedSampler(VllmSampler):
     def __init__(self, model: str, prompter: Prompter, config: EngineConfig) -> None:
-        super().__init__(prompter, prompter.format.max_tokens + _PROMPT_ROOM)
+        super().__init__(prompter, config.vllm.context or prompter.format.max_tokens + _PROMPT_ROOM)
         self.sleeps = config.torch_device().type == "cuda"
-        shape = prompter.vocabulary, self.context_length
-        if shape not in _engines:
+        parameters = empty_model(model, config).named_parameters()
+        shape = fingerprint([(name, tuple(each.shape)) for name, each in parameters], config.dtype)
+        if (
+            shape not in _engines
+            or _engines[shape].model_config.max_model_len < self.context_length
+        ):
+            if _engines and self.sleeps:
+                raise StratagemError(
+                    "vLLM already runs in this process with another model's shape or a shorter "
+                    "context, and cannot start twice. Use a new process; a run resumes there."
+                )
             _engines[shape] = self._start(model, config)
         self.llm = _engines[shape]
         self._unanswered: dict[str, asyncio.Future[Completion]] = {}

@@ -44,7 +44,7 @@ class Proof:
         middle = range(prompter.vocabulary // 4, prompter.vocabulary // 2)
         self.prompt = Span(role="prompt", ids=tuple(random.choices(middle, k=length)))
         self._replies: list[_Reply] = []
-        self._tolerance = _LARGEST_NOISE
+        self._tolerance, self._noticeable = _LARGEST_NOISE, _NOTICEABLE
 
     def check(self) -> None:
         shared = isinstance(self.sampler, ServerSampler)
@@ -57,11 +57,13 @@ class Proof:
                 raise self._stale(engine, f"its log-probabilities are {gap:.2g} from ours")
         for engine, old in enumerate(self._replies):
             if old.span == spans[engine]:
-                if _gap(old.scores, scores[engine]) > _NOTICEABLE:
+                if _gap(old.scores, scores[engine]) > self._noticeable:
                     raise self._stale(engine, "the weights changed and its reply did not")
                 replies[engine] = old
         if not self._replies:
             self._tolerance = max(_LEAST_TOLERANCE, _TIMES_THE_NOISE * max(gaps))
+            # An engine that computes in fp32 shows far smaller changes.
+            self._noticeable = min(_NOTICEABLE, 1e-5 + _TIMES_THE_NOISE * max(gaps))
         self._replies = replies
 
     def _ask(self) -> list[Span]:

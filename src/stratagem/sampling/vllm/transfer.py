@@ -1,8 +1,12 @@
 """Weights from device to device, through vLLM's own NCCL or CUDA IPC sender."""
 
+import os
+import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from stratagem.core import ranks
@@ -22,20 +26,18 @@ class Transfer:
             WeightTransferTrainerFactory,
         )
 
-        self.server, self.backend = server, config.weights
+        self.server, self.backend, self.timeout = server, config.weights, config.timeout
         self.client = HTTPVLLMWeightSyncClient(server.url, config.timeout)
-        try:
+        with self._explained():
             self.engine = WeightTransferTrainerFactory.trainer_init(
                 self._meeting(), client=self.client, source=_source(weights)
             )
-        except OSError as error:
-            raise self._failure(error) from error
 
     def send(self) -> None:
-        try:
+        # The sender reads on streams of its own, which do not wait for the optimiser's.
+        torch.cuda.synchronize()
+        with self._explained():
             self.engine.send_weights()
-        except OSError as error:
-            raise self._failure(error) from error
 
     def close(self) -> None:
         self.engine.shutdown()
@@ -53,11 +55,30 @@ class Transfer:
             master_address=address, master_port=port, world_size=workers + 1, rank=ranks.rank()
         )
 
-    def _failure(self, error: Exception) -> StratagemError:
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """A broadcast to a dead server waits for ever, and only leaving the process ends it."""
+
+        def give_up() -> None:
+            os.write(2, f"error: {self._failure('it timed out')}\n".encode())
+            os._exit(2)
+
+        watchdog = threading.Timer(self.timeout, give_up)
+        watchdog.start()
+        try:
+            yield
+        except torch.OutOfMemoryError:
+            raise
+        except (OSError, RuntimeError) as error:
+            raise self._failure(error) from error
+        finally:
+            watchdog.cancel()
+
+    def _failure(self, cause: object) -> StratagemError:
         return StratagemError(
-            f"Cannot send weights to {self.server.url} over {self.backend}: {error}. Start it with "
-            f"VLLM_SERVER_DEV_MODE=1 and --weight-transfer-config.backend={self.backend}, "
-            "or set engine.vllm.weights=disk."
+            f"Cannot send weights to {self.server.url} over {self.backend}: {cause}. Restart it, "
+            "as a transfer that was cut short blocks the next, with VLLM_SERVER_DEV_MODE=1 and "
+            f"--weight-transfer-config.backend={self.backend}; or set engine.vllm.weights=disk."
         )
 
 
