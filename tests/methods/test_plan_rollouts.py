@@ -121,7 +121,10 @@ def test_tags_become_tokens_that_start_from_their_spelling(rows, tied):
     assert torch.allclose(model(ids).logits[..., :420], before, atol=1e-5)
     for table in (model.get_input_embeddings().weight, model.lm_head.weight):
         assert len(table) == max(rows, 424)
-        assert torch.allclose(table[token], table[pieces].mean(0))
+        offsets = table - table[:420].mean(0)
+        assert torch.cosine_similarity(offsets[token], offsets[pieces].mean(0), dim=0) > 0.999
+        # Some hidden state makes it the likeliest token, which none would at its pieces' mean.
+        assert (table @ offsets[token])[[token, *pieces]].argmax() == 0
 
 
 def test_a_tokenizer_that_holds_the_tags_works_as_it_is():
