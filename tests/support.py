@@ -187,8 +187,16 @@ def write_plan_recipe(folder, model):
 
 def tools_for(sampler, **others):
     writer = Writer(sampler, sampler.prompter, 1.0)
-    defaults = {"judge": writer, "merger": writer, "encoder": None, "grader": Grader()}
-    return Tools(writer=writer, **defaults | others)
+    defaults = {
+        "judge": writer,
+        "merger": writer,
+        "miner": writer,
+        "encoder": None,
+        "grader": Grader(),
+    }
+    return Tools(
+        writer=writer, **defaults | {k: v for k, v in others.items() if v or k != "library"}
+    )
 
 
 def sampler_for(model, prompter=None, **engine):

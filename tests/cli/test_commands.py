@@ -128,7 +128,10 @@ def test_library_eval_and_compare_work_together(recipe, guesser, tmp_path, comma
         (["run", "demo", "--out", "run", "--set", "sed=1"], "Did you mean 'seed'"),
         (["eval", "--model", "./absent", "--data", "arithmetic"], "no model folder"),
         (["eval", "--model", "m", "--data", "arithmetic", "--budget", "x"], "budget"),
-        (["eval", "--model", "m", "--data", "arithmetic", "--strategy", "templates"], "--library"),
+        (
+            ["eval", "--model", "m", "--data", "arithmetic", "--library", "absent.toml"],
+            "absent.toml",
+        ),
         (["library", "check", "absent.toml"], "no file absent.toml"),
         (["compare", ".", "."], "holds no evaluation"),
     ],

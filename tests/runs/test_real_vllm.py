@@ -8,6 +8,7 @@ import os
 import subprocess
 import time
 import urllib.request
+from contextlib import contextmanager, nullcontext
 
 import pytest
 import tomlkit
@@ -20,6 +21,7 @@ from stratagem.core.problem import Problem
 from stratagem.core.prompts import PromptFormat
 from stratagem.sampling.vllm.servers import ServerSampler
 from tests.launch import free_port
+from tests.seeing import SMOL_VLM, noise
 from tests.stand_ins import Vllm
 from tests.support import SMOL, sample, together
 
@@ -62,39 +64,17 @@ def write_recipe(folder, vllm, **rl):
 def check_steps(out):
     steps = list(Journal(out / "rl" / "metrics.jsonl"))
     print([(step["logprob_gap"], step["seconds"]) for step in steps])
-    assert [step["logprob_gap"] < LARGEST_GAP and step["grad_norm"] > 0 for step in steps] == [
-        True
-    ] * 3
+    assert len(steps) > 1
+    assert all(step["logprob_gap"] < LARGEST_GAP and step["grad_norm"] > 0 for step in steps)
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    port, log = free_port(), tmp_path_factory.mktemp("vllm") / "server.log"
-    command = [
-        PYTHON,
-        "-m",
-        "vllm.entrypoints.openai.api_server",
-        "--model",
-        SMOL,
-        "--dtype",
-        DTYPE,
-    ]
-    command += [
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--max-model-len",
-        "512",
-        "--enforce-eager",
-    ]
-    command += [
-        "--logprobs-mode",
-        "processed_logprobs",
-        "--enable-lora",
-        "--max-num-batched-tokens",
-        "512",
-    ]
+@contextmanager
+def serving(folder, model, *options):
+    port, log = free_port(), folder / "server.log"
+    command = [PYTHON, "-m", "vllm.entrypoints.openai.api_server", "--model", model, *options]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--dtype", DTYPE, "--enforce-eager"]
+    command += ["--max-model-len", "512", "--max-num-batched-tokens", "512"]
+    command += ["--logprobs-mode", "processed_logprobs"]
     with (
         log.open("w") as file,
         subprocess.Popen(command, env=ENV, stdout=file, stderr=file) as process,
@@ -106,6 +86,12 @@ def server(tmp_path_factory):
             yield f"http://127.0.0.1:{port}"
         finally:
             process.terminate()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("vllm"), SMOL, "--enable-lora") as url:
+        yield url
 
 
 def post(url, body):
@@ -155,4 +141,41 @@ def test_so_does_an_engine_inside_the_process(tmp_path):
         env=ENV,
         check=True,
     )
+    check_steps(tmp_path / "run")
+
+
+@pytest.mark.parametrize("served", [True, False], ids=["server", "inside"])
+def test_images_reach_vllm_as_they_reach_the_trainer(tmp_path, served):
+    (tmp_path / "a.png").write_bytes(noise(0))
+    (tmp_path / "data.jsonl").write_text(
+        '{"question": "Describe it.", "answer": 1, "image": "a.png"}'
+    )
+    whole = '{"do_image_splitting": false}'
+    options = [
+        "--enable-scale-out",
+        "--mm-processor-kwargs",
+        whole,
+        "--limit-mm-per-prompt",
+        '{"image": 1}',
+    ]
+    with serving(tmp_path, SMOL_VLM, *options) if served else nullcontext() as url:
+        recipe = write_recipe(
+            tmp_path, {"servers": url} if url else {"context": 512}, steps=2, temperature=1.3
+        )
+        changes = [
+            f"model={SMOL_VLM}",
+            "data.train=data.jsonl",
+            "prompt.image_options={do_image_splitting=false}",
+        ]
+        command = [
+            PYTHON,
+            "-m",
+            "stratagem",
+            "run",
+            recipe,
+            "--out",
+            "run",
+            *(f"--set={c}" for c in changes),
+        ]
+        subprocess.run(command, cwd=tmp_path, env=ENV, check=True)
     check_steps(tmp_path / "run")

@@ -78,7 +78,6 @@ def test_a_bad_setting_is_named_with_its_fix(assignment, message):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ({"stages.library": None}, "'before' uses templates, and no library comes before it"),
         ({"data.eval": None}, "Set data.eval"),
         ({"data.train": "absent.jsonl"}, "absent.jsonl"),
         ({"data.train": [{"question": "Only one?", "answer": 1}]}, "one usable problem"),

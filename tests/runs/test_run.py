@@ -135,7 +135,8 @@ def test_an_edited_library_takes_the_place_of_the_search(finished, recipe, tmp_p
     (tmp_path / "mine.toml").write_text(text)
     overrides = {"stages.library.file": str(tmp_path / "mine.toml"), "stages.rl.steps": 1}
     stratagem.run(recipe, tmp_path / "run", overrides)
-    assert (tmp_path / "run" / "library.toml").read_text() == text
+    assert (tmp_path / "run" / "library.toml").read_text().startswith("# My note.\n")
+    assert (tmp_path / "mine.toml").read_text() == text
     assert '"Sum"' in (tmp_path / "run" / "rl" / "trajectories.jsonl").read_text().replace(
         "\\n", ""
     )

@@ -33,7 +33,7 @@ def test_a_model_that_plans_does_so_by_default_and_follows_a_plan_of_ones_own(so
 
 
 def test_every_strategy_runs_on_a_real_model_in_one_call(solver):
-    names = [name for name in STRATEGIES if name != "templates"]
+    names = list(STRATEGIES)
     results = solver.evaluate([{"question": QUESTION, "answer": 1}], strategy=names, budget=[4, 8])
     assert len(results) == 2 * len(names) - 2
     assert all(result["tokens_per_problem"] > 0 for result in results)
@@ -57,7 +57,6 @@ def test_it_works_inside_a_running_event_loop(solver):
         (QUESTION, {"plan": " \n"}, "plan is empty"),
         (QUESTION, {"plan": "Add.", "strategy": "greedy"}, "one of the two"),
         (QUESTION, {"strategy": "plan-clutser"}, "Did you mean 'plan-cluster'"),
-        (QUESTION, {"strategy": "templates"}, "needs a library"),
         (QUESTION, {"budget": 0}, "budget"),
     ],
 )

@@ -118,6 +118,10 @@ def test_thirty_two_clients_at_once_all_get_answers(client):
     assert health(client)["requests"] == 0
 
 
+def picture(url):
+    return [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
+
+
 def body(**changes):
     return json.dumps({"messages": ASKED, **changes}).encode()
 
@@ -135,8 +139,10 @@ def body(**changes):
         (body(messages=[{"role": "assistant", "content": "Hi"}]), 400),
         (body(messages=[{"role": "user", "content": [{"type": "image_url"}]}]), 400),
         (body(messages=[{"role": "user", "content": "Ada " * 900}]), 400),
+        (body(messages=picture("file:///a.png")), 400),
+        (body(messages=picture("data:image/png;base64,AAAA")), 400),
         (body(strategy="plan-clutser"), 400),
-        (body(strategy="templates", stream=True), 400),
+        (body(strategy="none", stream=True), 400),
         (body(budget=33), 400),
         (body(budget="4"), 400),
         (body(model="planner:plan-vote@0"), 400),

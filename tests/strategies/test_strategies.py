@@ -7,13 +7,13 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from stratagem.core.encoder import Encoder
 from stratagem.core.problem import Problem
 from stratagem.methods.plans.format import parse
 from stratagem.methods.templates.actions import Action
 from stratagem.methods.templates.library import Library
 from stratagem.methods.writer import Writer
 from stratagem.strategies import STRATEGIES, Attempt, StrategyConfig
-from stratagem.strategies.encoder import Encoder
 from stratagem.strategies.poll import settled
 from stratagem.strategies.solution import describe
 from tests.support import Scripted, tiny_prompter, tools_for

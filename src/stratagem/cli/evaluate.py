@@ -118,10 +118,18 @@ def _conditions(result: Mapping[str, Any]) -> str:
     passes = "".join(f", pass@{k} {value:.1%}" for k, value in result["pass_at"].items())
     several = f"{passes}, majority {result['majority_accuracy']:.1%}" * (result["samples"] > 1)
     endings = ", ".join(f"{name} {share:.0%}" for name, share in result["endings"].items() if share)
-    timeouts = f"; {result['timeouts']:.1%} too costly to grade" * bool(result["timeouts"])
+    notes = f"; {result['timeouts']:.1%} too costly to grade" * bool(result["timeouts"])
+    if "turns" in result:
+        low, high = result["invalid_actions_ci95"]
+        notes += (
+            f"; {result['turns']:.1f} turns an episode, of which {result['invalid_actions']:.1%}"
+        )
+        notes += f" ({low:.1%} to {high:.1%}) gave no valid action"
+    if "library_size" in result:
+        notes += "; the library went from {} templates to {}".format(*result["library_size"])
     return (
         f"samples {result['samples']}{several}; temperature {result['temperature']}, "
-        f"top-p {result['top_p']}; ended by {endings}{timeouts}"
+        f"top-p {result['top_p']}; ended by {endings}{notes}"
     )
 
 

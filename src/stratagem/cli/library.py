@@ -10,7 +10,10 @@ from stratagem.cli.output import print_table, say
 
 app = typer.Typer(help="Work on a template library.", no_args_is_help=True, rich_markup_mode=None)
 
-File = Annotated[Path, typer.Argument(help="A library file, or a run folder.")]
+File = Annotated[Path, typer.Argument(help="A library file, a run folder, or `starter`.")]
+Out = Annotated[
+    Path, typer.Option(metavar="FILE", help="The library to write. Name an input to change it.")
+]
 
 
 @app.command()
@@ -35,22 +38,28 @@ def build(
 
 @app.command()
 def show(file: File) -> None:
-    """Print a library's actions and templates."""
-    from stratagem.methods.templates.library import Library
+    """Print a library's actions and templates, with their records."""
+    from stratagem.methods.templates.library_file import load_library
 
-    library = Library.load(file)
-    search = library.search
+    library = load_library(file)
+    search, shares = library.search, library.action_shares()
     solved = f"; the search solved {search.solved} of {search.seeds} problems" if search else ""
     say(f"{file}: {len(library.templates)} templates, {library.pcc} PCC{solved}.\n")
     print_table(
-        ["action", "prompt", "tokens"],
-        ([name, repr(a.prompt), a.max_tokens] for name, a in library.actions.items()),
+        ["action", "prompt", "tokens", "share"],
+        ([n, repr(a.prompt), a.max_tokens, f"{shares[n]:.0%}"] for n, a in library.actions.items()),
     )
     say()
     print_table(
-        ["template", "PCC", "support", "reward"],
+        ["template", "origin", "PCC", "support", "reward", "uses", "successes"],
         (
-            [t.name, f"{t.pcc:.1f}", t.support, "" if t.reward is None else f"{t.reward:.2f}"]
+            [
+                t.name + " (pinned)" * t.pinned + " (disabled)" * t.disabled,
+                *(t.origin, f"{t.pcc:.1f}", t.support),
+                "" if t.reward is None else f"{t.reward:.2f}",
+                t.uses,
+                f"{t.successes} ({t.successes / t.uses:.0%})" if t.uses else "",
+            ]
             for t in library.templates
         ),
     )
@@ -59,7 +68,36 @@ def show(file: File) -> None:
 @app.command()
 def check(file: File) -> None:
     """Check a library after an edit."""
-    from stratagem.methods.templates.library import Library
+    from stratagem.methods.templates.library_file import load_library
 
-    library = Library.load(file)
+    library = load_library(file)
     say(f"{file} is valid: {len(library.actions)} actions, {len(library.templates)} templates.")
+
+
+@app.command()
+def update(
+    data: Data,
+    out: Out,
+    file: Annotated[
+        Path | None, typer.Argument(help="The library to extend; without one, a new one.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="Mine by this model, not by keywords.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Mine templates from plans or worked solutions, without a search."""
+    from stratagem.runs.library import update_library
+    from stratagem.runs.overrides import parse_assignments
+
+    mined, new = update_library(file, data, out, model, parse_assignments(assignments or ()))
+    say(f"Mined {mined} solutions, and found {new} new templates.\n")
+    show(out)
+
+
+@app.command()
+def merge(first: File, second: File, out: Out) -> None:
+    """Join two libraries."""
+    from stratagem.runs.library import merge_libraries
+
+    for old, new in merge_libraries(first, second, out).items():
+        say(f"The two mean different things by {old}, so the second's is now {new}.")
+    show(out)

@@ -26,6 +26,10 @@ def command(
     interactive: Annotated[
         bool, typer.Option("--interactive", help="Pick or edit a plan before it is executed.")
     ] = False,
+    image: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Part of the question. May be repeated."),
+    ] = None,
     max_tokens: MaxTokens = None,
     library: LibraryFile = None,
     assignments: Assignments = None,
@@ -42,9 +46,11 @@ def command(
         )
 
     from stratagem.core.files import read_text
+    from stratagem.core.problem import Problem
     from stratagem.runs.overrides import parse_assignments
 
     question = sys.stdin.read() if question == "-" else question
+    problem = Problem(id="", question=question, images=tuple(map(str, image or ())))
     own = read_text(plan) if plan else None
     overrides = parse_assignments(assignments or ())
 
@@ -52,8 +58,8 @@ def command(
 
     solver = Solver(model, library=library, overrides=with_cap(overrides, max_tokens))
     if interactive:
-        own = choose_plan([own] if own else solver.plans(question, budget=budget))
-    solution = solver.solve(question, strategy=strategy, budget=budget, plan=own)
+        own = choose_plan([own] if own else solver.plans(problem, budget=budget))
+    solution = solver.solve(problem, strategy=strategy, budget=budget, plan=own)
     if json:
         print_json(solution)
     else:

@@ -1,6 +1,6 @@
 """The base of every settings class, and readable messages for bad settings."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
@@ -40,8 +40,15 @@ class Config(BaseModel):
 C = TypeVar("C", bound=Config)
 
 
-def parse(kind: type[C], values: Any, place: str, prefix: str = "") -> C:
-    """Validate `values`; `place` and `prefix` say where they came from."""
+def parse(
+    kind: type[C],
+    values: Any,
+    place: str,
+    prefix: str = "",
+    locate: Callable[[str, str], int | None] | None = None,
+) -> C:
+    """Validate `values`; `place` and `prefix` say where they came from. `locate` finds the line of
+    a mistake from its key and its cause."""
     try:
         return kind.model_validate(values)
     except ValidationError as error:
@@ -57,6 +64,8 @@ def parse(kind: type[C], values: Any, place: str, prefix: str = "") -> C:
             cause = "this list is empty. Add an entry."
         else:
             cause = f"{first['msg'].replace('Input should', 'it should')}, not {first['input']!r}."
+        if locate and (line := locate(key.lstrip("."), cause)):
+            place = f"{place}, line {line}"
         where = f"{place}, {key.lstrip('.')}" if key else place
         raise StratagemError(f"{where}: {cause}") from None
 

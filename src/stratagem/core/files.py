@@ -72,11 +72,15 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path, newest: int) -> dict[str, Any]:
+    return parse_toml(read_text(path), newest, path)
+
+
+def parse_toml(text: str, newest: int, place: object) -> dict[str, Any]:
     try:
-        document = tomllib.loads(read_text(path))
+        document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise StratagemError(f"{path} is not valid TOML: {error}. Correct that line.") from None
-    check_format(document, newest, path)
+        raise StratagemError(f"{place} is not valid TOML: {error}. Correct that line.") from None
+    check_format(document, newest, place)
     return document
 
 

@@ -10,12 +10,19 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 from safetensors import SafetensorError
 from torch import Tensor
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+    GenerationConfig,
+)
 from transformers.utils import logging as transformers_logging
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import cannot_write, new_folder
 from stratagem.core.hardware import EngineConfig, reuse_freed_memory
+from stratagem.core.pictures import VISION_TYPES, Eyes
 from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.seeds import fingerprint
 
@@ -26,8 +33,10 @@ def load_prompter(name: str, format: PromptFormat, engine: EngineConfig) -> Prom
     """Reads the tokenizer and the configs, and no weights."""
     trust = engine.trust_remote_code
     with _explained(name):
-        config = AutoConfig.from_pretrained(name, trust_remote_code=trust).get_text_config()
+        whole = AutoConfig.from_pretrained(name, trust_remote_code=trust)
+        config = whole.get_text_config()
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust)
+        eyes = Eyes(name, whole, tokenizer) if whole.model_type in VISION_TYPES else None
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise StratagemError(f"'{name}' has no tokenizer files. Save the tokenizer beside it.")
     declared = [getattr(config, "eos_token_id", None)]
@@ -35,7 +44,7 @@ def load_prompter(name: str, format: PromptFormat, engine: EngineConfig) -> Prom
         declared.append(GenerationConfig.from_pretrained(name).eos_token_id)
     eos_ids = [token for ids in declared for token in (ids if isinstance(ids, list) else [ids])]
     context_length = getattr(config, "max_position_embeddings", None) or _CONTEXT_WHEN_UNSTATED
-    return Prompter(tokenizer, format, context_length, eos_ids)
+    return Prompter(tokenizer, format, context_length, eos_ids, eyes)
 
 
 def load_model(name: str, engine: EngineConfig, dtype: torch.dtype | None = None) -> Any:
@@ -51,7 +60,8 @@ def read_model(name: str, engine: EngineConfig, dtype: torch.dtype | str = "auto
     if device.type == "cpu":
         reuse_freed_memory()
     with _explained(name):
-        model = AutoModelForCausalLM.from_pretrained(
+        config = AutoConfig.from_pretrained(name, trust_remote_code=engine.trust_remote_code)
+        model = _kind(config).from_pretrained(
             name, dtype=dtype, trust_remote_code=engine.trust_remote_code
         )
     # transformers' fused attention silently leaves out the cap on attention scores.
@@ -65,7 +75,13 @@ def empty_model(name: str, engine: EngineConfig) -> Any:
     trust = engine.trust_remote_code
     with _explained(name), torch.device("meta"):
         config = AutoConfig.from_pretrained(name, trust_remote_code=trust)
-        return AutoModelForCausalLM.from_config(config, trust_remote_code=trust)
+        return _kind(config).from_config(config, trust_remote_code=trust)
+
+
+def _kind(config: Any) -> Any:
+    return (
+        AutoModelForImageTextToText if config.model_type in VISION_TYPES else AutoModelForCausalLM
+    )
 
 
 def rebuilt(model: Any, value: Callable[[str, Tensor], Tensor]) -> Any:
@@ -84,7 +100,14 @@ def save_model(model: Any, prompter: Prompter, folder: Path) -> None:
             model.save_pretrained(partial)
         except SafetensorError as error:
             raise cannot_write(folder, error) from error
-        prompter.tokenizer.save_pretrained(partial)
+        save_tokenizer(prompter, partial)
+
+
+def save_tokenizer(prompter: Prompter, folder: Path) -> None:
+    if prompter.eyes:
+        prompter.eyes.processor.save_pretrained(folder)
+    # Last, as a processor writes its own copy, which lacks any tokens that were added.
+    prompter.tokenizer.save_pretrained(folder)
 
 
 def weights_fingerprint(model: Any, dtype: torch.dtype) -> str:

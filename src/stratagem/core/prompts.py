@@ -2,8 +2,8 @@
 
 import copy
 from collections.abc import Iterable, Sequence
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, Self
 
 from jinja2 import TemplateError
 from pydantic import Field
@@ -12,6 +12,10 @@ from stratagem.core.config import Config
 from stratagem.core.problem import Problem
 from stratagem.core.trajectory import Messages, Role, Span
 
+if TYPE_CHECKING:
+    from stratagem.core.pictures import Eyes
+
+_PICTURED_PROMPTS_KEPT = 256
 # A prompt that names its own answer format gets a cue in that format: (cue, what closes it).
 _CUES = {
     "answer_line": ("\n\nAnswer:", "\n"),
@@ -40,6 +44,8 @@ class PromptFormat(Config):
     By default, whether a stage trained it on plans or its tokenizer holds the tags."""
     chat_options: dict[str, bool | int | str] = Field(default_factory=dict)
     """Variables for the chat template, such as Qwen3's enable_thinking."""
+    image_options: dict[str, Any] = Field(default_factory=dict)
+    """Arguments of the image processor, such as SmolVLM's do_image_splitting."""
 
 
 class Prompter:
@@ -52,7 +58,10 @@ class Prompter:
         format: PromptFormat,
         context_length: int,
         extra_eos_ids: Iterable[int | None] = (),
+        eyes: "Eyes | None" = None,
     ) -> None:
+        self.eyes = eyes
+        self._pictured = lru_cache(_PICTURED_PROMPTS_KEPT)(self._picture)
         self.tokenizer = tokenizer
         self.format = format
         self.context_length = context_length
@@ -88,10 +97,31 @@ class Prompter:
         return [{"role": role, "content": content} for role, content in turns]
 
     def prompt(self, problem: Problem) -> Span:
-        return self.chat(self.messages(problem))
+        return self.chat(self.messages(problem), problem.images)
 
-    def chat(self, messages: Messages) -> Span:
-        text = self._render(messages)
+    @property
+    def sees(self) -> bool:
+        return self.eyes is not None
+
+    def chat(self, messages: Messages, images: Sequence[str | bytes] = ()) -> Span:
+        """Images go before the last message. A model that cannot see is not shown them."""
+        if images and self.eyes:
+            *earlier, last = messages
+            # Data sets mark an image's place with this, which is also one model's placeholder.
+            words = last["content"].replace("<image>", "").replace(self.eyes.placeholder, "")
+            parts = [*[{"type": "image"}] * len(images), {"type": "text", "text": words.strip()}]
+            return self._pictured(self._apply([*earlier, last | {"content": parts}]), tuple(images))
+        return self._plain(self._render(messages))
+
+    def _picture(self, text: str, images: tuple[str | bytes, ...]) -> Span:
+        from stratagem.core.pictures import Pictures, read_images
+
+        assert self.eyes
+        pictures = Pictures(read_images(images), self._encode(text))
+        ids = self.eyes.expand(text, pictures, self.format.image_options)
+        return Span(role="prompt", ids=ids, text=text, pictures=pictures)
+
+    def _plain(self, text: str) -> Span:
         ids = self._encode(text)
         if self._bos is not None and ids[:1] != (self._bos,):
             ids = (self._bos, *ids)
@@ -118,7 +148,10 @@ class Prompter:
         # A token holds a byte or more, which clears most prompts without tokenising them.
         frame = len(self.chat([{"role": "user", "content": "?"}]).ids) + _SYSTEM_FRAME_TOKENS
         return [
-            frame + sum(len(message["content"].encode()) for message in self.messages(p)) >= room
+            (
+                bool(p.images)
+                or frame + sum(len(m["content"].encode()) for m in self.messages(p)) >= room
+            )
             and len(self.prompt(p).ids) >= room
             for p in problems
         ]
@@ -136,16 +169,16 @@ class Prompter:
         if not self.tokenizer.chat_template:
             return f"Problem: {joined}\n\nSolution:\n"
         try:
-            return str(
-                self.tokenizer.apply_chat_template(
-                    messages, tokenize=False, add_generation_prompt=True, **self.format.chat_options
-                )
-            )
+            return self._apply(messages)
         except TemplateError:
             if len(messages) == 1:
                 raise
             # Some templates have no system role.
             return self._render([{"role": "user", "content": joined}])
+
+    def _apply(self, messages: list[Any]) -> str:
+        options = {"tokenize": False, "add_generation_prompt": True, **self.format.chat_options}
+        return str(self.tokenizer.apply_chat_template(messages, **options))
 
     def _turn_terminator(self) -> int | None:
         """The special token that the chat template puts after a reply."""

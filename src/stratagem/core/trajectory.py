@@ -1,14 +1,17 @@
 """A trajectory is a list of spans. Ids are kept as sampled and never rebuilt from text."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 from stratagem.core.problem import Problem
 
+if TYPE_CHECKING:
+    from stratagem.core.pictures import Pictures
+
 Role = Literal[
     "prompt", "action", "step", "plan", "execution", "cue", "answer",
-    "judge", "merge", "revision", "count",
+    "judge", "merge", "revision", "count", "mining",
 ]  # fmt: skip
 Finish = Literal["eos", "stop", "length"]
 Messages = list[dict[str, str]]
@@ -35,6 +38,8 @@ class Span:
     finish: Finish | None = None
     messages: Messages | None = None
     """The chat behind a prompt, for a sampler that takes no ids."""
+    pictures: "Pictures | None" = field(default=None, compare=False, repr=False)
+    """The images of a prompt."""
     context_tokens: int | None = None
     """How many tokens an endpoint read to write this span."""
 

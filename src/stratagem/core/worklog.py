@@ -43,10 +43,14 @@ class Worklog:
         work: Callable[[T], Awaitable[None]],
         at_once: int,
         together: int | None = None,
+        in_order: bool = False,
     ) -> list[Record]:
         """The records that `work` adds for `items`, on any rank. Of the `at_once` items under way,
-        about `together` end at the same time."""
+        about `together` end at the same time. Items that build on each other are worked
+        `in_order`, by the first rank."""
         own, self._added = ranks.share(items), []
+        if in_order:
+            own, at_once = [] if ranks.rank() else items, 1
         with progress(label, len(own), at_once=together or at_once) as advance:
 
             async def counted(item: T) -> None:

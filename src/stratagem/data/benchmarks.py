@@ -29,6 +29,20 @@ _MATH_SUBJECTS = (
     "prealgebra",
     "precalculus",
 )
+_MMMU_SUBJECTS = (
+    *("Accounting", "Agriculture", "Architecture_and_Engineering", "Art", "Art_Theory"),
+    *("Basic_Medical_Science", "Biology", "Chemistry", "Clinical_Medicine", "Computer_Science"),
+    *("Design", "Diagnostics_and_Laboratory_Medicine", "Economics", "Electronics"),
+    *("Energy_and_Power", "Finance", "Geography", "History", "Literature", "Manage", "Marketing"),
+    *("Materials", "Math", "Mechanical_Engineering", "Music", "Pharmacy", "Physics", "Psychology"),
+    *("Public_Health", "Sociology"),
+)
+_BLINK_TASKS = (
+    *("Art_Style", "Counting", "Forensic_Detection", "Functional_Correspondence", "IQ_Test"),
+    *("Jigsaw", "Multi-view_Reasoning", "Object_Localization", "Relative_Depth"),
+    *("Relative_Reflectance", "Semantic_Correspondence", "Spatial_Relation"),
+    *("Visual_Correspondence", "Visual_Similarity"),
+)
 _MEDICAL_MMLU = {
     f"mmlu_{subject}": Benchmark(
         "cais/mmlu", "test", (subject,), hub_options={"label_base": "0"}, subject=subject
@@ -65,11 +79,24 @@ BENCHMARKS = {
     ),
     **_MEDICAL_MMLU,
     "reasonmed": Benchmark("lingshu-medical-mllm/ReasonMed", "train", file="ReasonMed.json"),
+    "geometry3k": Benchmark("hiyouga/geometry3k", "train"),
+    "mathvision": Benchmark("MathLLMs/MathVision", "test"),
+    "mathverse": Benchmark("AI4Math/MathVerse", "testmini", ("testmini",)),
+    "mathvista": Benchmark("AI4Math/MathVista", "testmini"),
+    "mmmu": Benchmark("MMMU/MMMU", "validation", _MMMU_SUBJECTS),
+    # Its `question` is short, and only `prompt` says what the marks in the images mean.
+    "blink": Benchmark(
+        "BLINK-Benchmark/BLINK",
+        "val",
+        _BLINK_TASKS,
+        hub_options={"question": "prompt", "choices": "none"},
+    ),
 }
 
 GROUPS = {
     "templaterl_math": ("math500", "aime24", "amc23", "minerva", "olympiadbench"),
     "templaterl_transfer": ("gpqa_diamond", "mmlu_pro"),
+    "templaterl_vision": ("mathvision", "mathverse", "mathvista", "mmmu", "blink"),
     "e2c_math": (
         *("aime24", "aime25", "math500", "math::split=test,subject=algebra"),
         *("minerva", "amc23", "olympiadbench"),

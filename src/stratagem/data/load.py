@@ -15,6 +15,7 @@ from stratagem.core.problem import Problem
 from stratagem.data import arithmetic, measures
 from stratagem.data.benchmarks import Benchmark, find_benchmark, find_group, local_copy
 from stratagem.data.convert import to_problems
+from stratagem.data.episodes import episodes
 from stratagem.data.filters import has_subjects, selected
 from stratagem.data.gym import gym_problems
 from stratagem.data.hub import read_hub
@@ -96,6 +97,8 @@ def _read_named(name: str, seed: int, given: dict[str, Any]) -> Reading:
     if name == "measures":
         values = parse(_GeneratorOptions, given, name).model_dump(exclude_none=True)
         return Reading(measures.generate(seed=seed, **values))
+    if name == "babyai" or (name.startswith("env/") and not Path(name).exists()):
+        return Reading(episodes(name, given))
     if re.fullmatch(r"gym/\w*", name):
         return Reading(gym_problems(name.removeprefix("gym/"), given, seed))
     if benchmark := find_benchmark(name):

@@ -1,8 +1,9 @@
 """What an evaluation measures."""
 
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from stratagem.core.config import OneOrMore
 from stratagem.core.errors import suggest
@@ -28,7 +29,8 @@ class Setting(NamedTuple):
         """With only the keys that the strategy reads."""
         keys = ("temperature", "top_p", *STRATEGIES[self.strategy].keys)
         named = {"strategy": self.strategy, "budget": self.budget, "samples": self.samples}
-        return named | {key: getattr(self.config, key) for key in keys}
+        values = self.config.model_dump(mode="json")
+        return named | {key: values[key] for key in keys}
 
 
 class EvalConfig(StrategyConfig):
@@ -44,6 +46,21 @@ class EvalConfig(StrategyConfig):
     """Have the judge rate how each execution keeps to its plan."""
     steering: bool = False
     """Also execute another problem's plan and a corrupted one, and report the loss in accuracy."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _growth_defaults(cls, values: Any) -> Any:
+        grows = isinstance(values, Mapping) and values.get("growth")
+        return {"strategy": "templates", "budget": 5, **values} if grows else values
+
+    @model_validator(mode="after")
+    def _check_growth(self) -> Self:
+        if self.growth and (self.strategy != ("templates",) or self.budget[1:] or self.samples > 1):
+            raise ValueError(
+                "a growing library meets each problem once. Use growth with the strategy templates "
+                "alone, one budget and one sample."
+            )
+        return self
 
     @property
     def needs_library(self) -> bool:

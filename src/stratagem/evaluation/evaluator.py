@@ -2,31 +2,37 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
+from stratagem.core import ranks
 from stratagem.core.problem import Problem
 from stratagem.core.sampler import Memo
 from stratagem.core.seeds import derive_seed, fingerprint
 from stratagem.core.tasks import all_of
-from stratagem.core.trajectory import Trajectory
 from stratagem.core.worklog import Worklog
-from stratagem.evaluation.adherence import plan_figures
+from stratagem.data.episodes import episode_of
+from stratagem.evaluation.agent import played
 from stratagem.evaluation.config import EvalConfig, Setting
 from stratagem.evaluation.folder import EvaluationFolder
 from stratagem.evaluation.results import Sample, mark_pareto_front, summarize
+from stratagem.evaluation.sample import solved
 from stratagem.evaluation.steering import Steering
-from stratagem.strategies import STRATEGIES, Attempt, Tools
+from stratagem.methods.templates.curator import Curator
+from stratagem.methods.templates.library import Library
+from stratagem.methods.templates.library_file import save_library
+from stratagem.strategies import STRATEGIES, Tools
 
 logger = logging.getLogger(__name__)
 
-_REASONING = ("step", "plan", "execution", "revision")
 _FALLBACKS = {
     "judge": "a judge's verdict could not be read",
     "merge": "the merger wrote no plan",
     "revision": "a revision held no plan",
     "empty_plan": "a plan was empty",
     "no_active_tree": "no tree stayed active",
+    "mining": "the miner named no action",
     "count": "the model gave no count of conditions",
 }
 
@@ -51,12 +57,18 @@ class Evaluator:
                 known.get(sample["setting"], {})[sample["key"], sample["number"]] = sample
 
         note(self.log.stored())
-        results = []
+        results: list[dict[str, Any]] = []
         for data, problems in sources.items():
             problems = problems[: config.limit]
-            note(await self._sample(data, problems, settings, known, config, label))
+            growth = {}
+            if config.growth:
+                [name] = settings
+                library = await self._grow(data, problems, name, known[name], config, label)
+                growth = self._keep(library, len(results))
+            else:
+                note(await self._sample(data, problems, settings, known, config, label))
             found = [
-                {"data": data, **setting.described(), **self._conditions(setting)}
+                {"data": data, **setting.described(), **self._conditions(setting), **growth}
                 | summarize(problems, known[name], setting, self.tools.grader)
                 for name, setting in settings.items()
             ]
@@ -97,10 +109,8 @@ class Evaluator:
             tools = self.tools.through(Memo)
 
             async def attempt(name: str) -> None:
-                setting = settings[name]
-                named = {"data": data, "strategy": setting.strategy, "budget": setting.budget}
-                sample = await self._attempt(problem, number, setting, tools, config)
-                self.log.add({**named, "setting": name, **sample})
+                sample = await self._attempt(problem, number, settings[name], tools, config)
+                self.log.add({"data": data, "setting": name, **sample})
 
             await all_of(map(attempt, names))
 
@@ -108,35 +118,66 @@ class Evaluator:
         at_once = max(self.at_once // width, 1)
         return await self.log.complete(label, missing, meet, at_once, -(-at_once // 8))
 
-    async def _attempt(
-        self, problem: Problem, number: int, setting: Setting, tools: Tools, config: EvalConfig
-    ) -> dict[str, Any]:
-        strategy, seed = (
-            STRATEGIES[setting.strategy],
-            derive_seed(self.seed, problem.blind().key, number),
+    async def _grow(
+        self,
+        data: str,
+        problems: Sequence[Problem],
+        name: str,
+        known: dict[tuple[str, int], Sample],
+        config: EvalConfig,
+        label: str,
+    ) -> Library:
+        """Each problem meets the library that those before it have left. A stored sample counts
+        only if it met the same."""
+        [setting], curator = (
+            config.settings(),
+            Curator(self.tools.library, config, self.tools.encoder),
         )
-        attempt = Attempt(problem, tools, setting.config, setting.budget, seed)
-        outcome = await strategy.write(attempt)
-        vote, chosen = attempt.decide(outcome)
-        # Rating adherence is the evaluation's own cost, and not the strategy's.
-        rater = Attempt(problem, tools, setting.config, 1, seed) if config.judge_adherence else None
+
+        async def meet(problem: Problem) -> None:
+            met, sample = fingerprint(curator.library.guidance()), known.get((problem.key, 0))
+            if not sample or sample["library"] != met:
+                tools = replace(self.tools, library=curator.library).through(Memo)
+                sample = await self._attempt(problem, 0, setting, tools, config, curator)
+                self.log.add({"data": data, "setting": name, "library": met, **sample})
+            curator.learn(sample["observations"], "test")
+
+        for sample in await self.log.complete(label, problems, meet, 1, in_order=True):
+            known[sample["key"], 0] = sample
+        return ranks.once(lambda: curator.library)
+
+    async def _attempt(
+        self,
+        problem: Problem,
+        number: int,
+        setting: Setting,
+        tools: Tools,
+        config: EvalConfig,
+        curator: Curator | None = None,
+    ) -> dict[str, Any]:
+        seed = derive_seed(self.seed, problem.blind().key, number)
+        if episode := episode_of(problem):
+            found = await played(episode, setting, tools, seed)
+        else:
+            found = await solved(problem, setting, tools, seed, config.judge_adherence, curator)
         return {
+            "strategy": setting.strategy,
+            "budget": setting.budget,
             "problem": problem.id,
             "key": problem.key,
             "number": number,
             "question": problem.statement(),
             "gold": problem.answer,
-            "answer": vote.answer,
-            "status": tools.grader.check(problem, vote.answer).status,
-            "tokens": dict(attempt.written),
-            "prompt_tokens": dict(attempt.read),
-            "fallbacks": dict(attempt.fallbacks),
-            "plan": await plan_figures(chosen, strategy.uses_plans, rater),
-            "endings": [_ending(trajectory) for trajectory in outcome.trajectories],
-            "considered": list(outcome.considered),
-            "chosen": list(outcome.trajectories).index(chosen),
-            "trajectories": [trajectory.record() for trajectory in outcome.trajectories],
+            **found,
         }
+
+    def _keep(self, library: Library, number: int) -> dict[str, Any]:
+        sizes = [len(each.templates) for each in (self.tools.library, library)]
+        if not self.folder:
+            return {"library_size": sizes}
+        file = self.folder.path / f"grown-{number + 1}.toml"
+        ranks.once(lambda: save_library(library, file))
+        return {"library_size": sizes, "library": file.name}
 
     def _conditions(self, setting: Setting) -> dict[str, Any]:
         return {
@@ -151,12 +192,6 @@ class Evaluator:
         rater = (config.judge, config.judge_tokens) if config.judge_adherence else None
         described = setting._replace(samples=0).described()
         return fingerprint(described, rater, library and library.guidance())
-
-
-def _ending(trajectory: Trajectory) -> str:
-    """How the reasoning ended; the few tokens after a cue do not count."""
-    steps = [span.finish for span in trajectory.spans if span.role in _REASONING and span.finish]
-    return "length" if trajectory.truncated or not steps else steps[-1]
 
 
 def _warn_of_fallbacks(result: Mapping[str, Any]) -> None:

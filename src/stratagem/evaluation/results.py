@@ -43,6 +43,7 @@ def summarize(
         "prompt_tokens_by_role": {role: read[role] / len(flat) for role in sorted(read)},
         "fallbacks": dict(sorted(_total(flat, "fallbacks").items())),
         **summarize_plans(flat),
+        **_invalid_actions(by_problem),
         "pass_at": {str(k): fmean(pass_at(k, count, correct) for correct in right) for k in sizes},
         "majority_accuracy": fmean(
             _majority_is_right(problem, each, grader)
@@ -66,6 +67,16 @@ def mark_pareto_front(results: Sequence[Mapping[str, Any]]) -> list[dict[str, An
         }
         for result, own in zip(results, points, strict=True)
     ]
+
+
+def _invalid_actions(by_episode: Sequence[Sequence[Sample]]) -> dict[str, Any]:
+    """The turns of an episode are not independent, so the interval is over episodes."""
+    if "turns" not in by_episode[0][0]:
+        return {}
+    shares = [fmean(s["invalid"] / max(s["turns"], 1) for s in samples) for samples in by_episode]
+    turns = fmean(sample["turns"] for samples in by_episode for sample in samples)
+    ci95 = list(interval(shares, max(round(turns * len(by_episode[0])), 1)))
+    return {"turns": turns, "invalid_actions": fmean(shares), "invalid_actions_ci95": ci95}
 
 
 def _total(samples: Sequence[Sample], key: str) -> Counter[str]:

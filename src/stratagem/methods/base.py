@@ -18,6 +18,9 @@ class Method(ABC):
     async def rollout(self, problem: Problem, index: int, seed: int) -> Trajectory:
         """Write rollout number `index` of the problem's group. Span weights decide the loss."""
 
+    def refresh(self) -> None:  # noqa: B027
+        """Called before each training step, on every rank."""
+
     async def observe(self, trajectory: Trajectory, correct: bool) -> Any:
         """What to learn from a graded rollout, as a JSON value; None for nothing."""
         return None

@@ -76,10 +76,16 @@ class Writer:
         return cued.extended(span)
 
     async def ask(
-        self, messages: Messages, role: Role, max_tokens: int, seed: int = 0, opening: str = ""
+        self,
+        messages: Messages,
+        role: Role,
+        max_tokens: int,
+        seed: int = 0,
+        opening: str = "",
+        images: Sequence[str | bytes] = (),
     ) -> Span:
         """A reply outside any rollout, such as a judge's. It is made to begin with `opening`."""
-        spans = [self.prompter.chat(messages)]
+        spans = [self.prompter.chat(messages, images)]
         spans += [self.prompter.inject(opening, "cue")] if opening else []
         aside = Trajectory(Problem(id="", question=""), tuple(spans))
         return await self._sample(aside, seed, max_tokens, (), role)

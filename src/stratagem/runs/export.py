@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import new_folder, write_json, write_text
 from stratagem.core.hardware import EngineConfig
+from stratagem.core.models import save_tokenizer
 from stratagem.runs.card import model_card
 from stratagem.runs.folder import RunFolder
 from stratagem.runs.origin import EXPORT_FILE, EXPORT_FORMAT, find_origin
@@ -40,7 +41,7 @@ def export(source: Path, target: Path, adapter: bool = False) -> None:
             _join_adapters([source / each["adapter"] for each in trained.values()], folder)
             trust = summary["recipe"]["engine"]["trust_remote_code"]
             engine = EngineConfig(trust_remote_code=trust)
-            origin.prompter(origin.prompt, engine).tokenizer.save_pretrained(folder)
+            save_tokenizer(origin.prompter(origin.prompt, engine), folder)
         else:
             shutil.copytree(origin.weights, folder, dirs_exist_ok=True)
         prompt = origin.prompt.model_dump(exclude_none=True)

@@ -1,20 +1,36 @@
-"""Building a library outside a recipe."""
+"""Building, extending and joining libraries outside a recipe."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+
+from pydantic import Field
 
 from stratagem.core import ranks
 from stratagem.core.errors import StratagemError
 from stratagem.core.hardware import out_of_memory_explained
+from stratagem.core.problem import Problem
+from stratagem.core.tasks import for_each, run_sync
+from stratagem.core.trajectory import Span, Trajectory
+from stratagem.data import expand_sources, load_problems
 from stratagem.grading import Grader
-from stratagem.methods.templates.library import Library
+from stratagem.methods.plans.examples import Example
+from stratagem.methods.templates.changes import grown, merged
+from stratagem.methods.templates.curator import Curator
+from stratagem.methods.templates.library import STARTER, Library
+from stratagem.methods.templates.library_file import library_text, parse_library, save_library
+from stratagem.methods.templates.retrieval import RetrievalConfig
 from stratagem.methods.templates.search import SearchConfig
+from stratagem.methods.writer import Writer
 from stratagem.runs.origin import find_origin
 from stratagem.runs.preflight import split_seeds
 from stratagem.runs.settings import ModelSettings, read_settings
 from stratagem.runs.sources import Sources
 from stratagem.runs.workbench import Workbench, check_engine
+
+logger = logging.getLogger(__name__)
 
 
 class _Settings(ModelSettings, SearchConfig):
@@ -24,8 +40,7 @@ class _Settings(ModelSettings, SearchConfig):
 def build_library(
     model: str, data: Any, out: Path, named: Mapping[str, Any], overrides: Mapping[str, Any]
 ) -> Library:
-    if out.exists():
-        raise StratagemError(f"{out} exists, and may hold your edits. Choose another --out file.")
+    _check_free(out)
     settings, origin = read_settings(_Settings, named, overrides), find_origin(model)
     engine, seed = settings.engine, settings.seed
     check_engine(engine)
@@ -35,5 +50,80 @@ def build_library(
         seeds, _ = split_seeds(found.kept, settings.seeds, seed)
         with Workbench(origin, prompter, grader, engine, seed) as bench:
             library = bench.search(seeds, settings, out.with_suffix(".search.jsonl"))
-        ranks.once(lambda: library.save(out))
+        ranks.once(lambda: save_library(library, out))
     return library
+
+
+class _UpdateSettings(ModelSettings):
+    max_templates: int = Field(default=RetrievalConfig().max_templates, ge=1)
+
+
+def update_library(
+    file: Path | None,
+    data: Sequence[str],
+    out: Path,
+    model: str | None,
+    overrides: Mapping[str, Any],
+) -> tuple[int, int]:
+    """Mine the data's plans, or else its solutions: by `model`, or by keywords without one.
+    Returns how many were mined, and how many templates are new."""
+    _check_free(out, file)
+    settings = read_settings(_UpdateSettings, {}, overrides)
+    texts = [library_text(file)] if file else []
+    library = parse_library(texts[0], file) if file else STARTER.but(templates=())
+    if library.pcc == "model" and not model:
+        raise StratagemError(f'{file} has pcc = "model", so a model has to count. Add --model.')
+    problems = [p for entry in data for name in expand_sources(entry) for p in load_problems(name)]
+    worked = [found for found in map(_worked, problems) if found.response]
+    if not worked:
+        raise StratagemError(
+            "The data has no plan and no worked solution. Add a `solution` column."
+        )
+    curator = Curator(library, RetrievalConfig(growth="model" if model else "keywords"))
+    seen: dict[int, Any] = {}
+    with ExitStack() as stack:
+        writer, at_once = None, 1
+        if model:
+            origin, engine = find_origin(model), settings.engine
+            prompter = origin.prompter(origin.prompt_with(settings.prompt), engine)
+            bench = Workbench(
+                origin, prompter, stack.enter_context(Grader()), engine, settings.seed
+            )
+            writer, at_once = (
+                Writer(stack.enter_context(bench).sampler, prompter, 0.0),
+                bench.at_once,
+            )
+
+        async def mine(at: int) -> None:
+            seen[at] = await curator.observe(worked[at], True, writer, writer)
+
+        run_sync(for_each(range(len(worked)), mine, at_once))
+    if unparsed := sum(each.get("unparsed", False) for each in seen.values()):
+        logger.warning(
+            "For %d of %d the model named no action, so keywords stand in.", unparsed, len(seen)
+        )
+    updated = grown(library, [seen[at] for at in sorted(seen)], "solutions", settings.max_templates)
+    save_library(updated, out, *texts)
+    known = {template.name for template in library.templates}
+    return len(worked), sum(template.name not in known for template in updated.templates)
+
+
+def merge_libraries(first: Path, second: Path, out: Path) -> dict[str, str]:
+    """Returns the new names of any of the second's actions."""
+    _check_free(out, first, second)
+    texts = [library_text(first), library_text(second)]
+    library, renamed = merged(*map(parse_library, texts, (first, second)))
+    save_library(library, out, *texts)
+    return renamed
+
+
+def _worked(problem: Problem) -> Trajectory:
+    example = Example.of(problem)
+    text = example.execution or example.solution or example.plan
+    return Trajectory(problem, (Span(role="step", ids=(), text=text),), plan=example.plan or None)
+
+
+def _check_free(out: Path, *inputs: Path | None) -> None:
+    """Naming an input as the output asks for it to be changed."""
+    if out.is_dir() or (out.exists() and out.resolve() not in [p.resolve() for p in inputs if p]):
+        raise StratagemError(f"{out} exists, and may hold your edits. Choose another --out file.")

@@ -15,12 +15,12 @@ from stratagem.grading import Grader
 from stratagem.methods.plans.examples import Example
 from stratagem.methods.plans.format import TAGS, knows_plans
 from stratagem.methods.plans.synthesis import FROM_DATA
-from stratagem.methods.templates.library import Library
+from stratagem.methods.templates.library_file import load_library
 from stratagem.runs.folder import RunFolder
 from stratagem.runs.origin import Origin, find_origin
 from stratagem.runs.recipe import EvalStage, LibraryStage, Recipe, RLStage, SFTStage, SynthesisStage
 from stratagem.runs.sources import Sources
-from stratagem.runs.workbench import check_engine
+from stratagem.runs.workbench import check_engine, notice_of_starter
 from stratagem.training.rewards import NEED_ANSWERS, Rewards
 
 logger = logging.getLogger(__name__)
@@ -42,6 +42,7 @@ class Preflight:
         self.train: list[Problem] = []
         self.own: dict[tuple[str, str], list[Problem]] = {}
         """The problems that a stage names for itself, by the stage and its key."""
+        self.uses_starter = False
         self._load(self._check_stages())
 
     @property
@@ -54,15 +55,13 @@ class Preflight:
         examples, readers = False, []
         for name, stage in self.recipe.stages.items():
             if isinstance(stage, RLStage | EvalStage) and stage.needs_library and not library:
-                raise StratagemError(
-                    f"The stage '{name}' uses templates, and no library comes before it. Add an "
-                    'earlier stage with kind = "library", or choose an unguided method or strategy.'
-                )
+                library = self.uses_starter = True
+                notice_of_starter()
             match stage:
                 case LibraryStage():
                     library = True
                     if stage.file:
-                        Library.load(Path(stage.file))
+                        load_library(Path(stage.file))
                     readers += [name] * (not stage.file)
                 case SynthesisStage():
                     examples = True
@@ -77,6 +76,7 @@ class Preflight:
                     # Only to meet a user's broken code now, and not after the stages before it.
                     Rewards(stage, self.prompter)
                     stage.method_class()
+                    self._check_models(stage.guidance.miner)
                     if stage.method == "plans" and not plans:
                         logger.warning(
                             "The stage '%s' rewards plans, and nothing has taught the model their "
@@ -85,7 +85,7 @@ class Preflight:
                         )
                     readers.append(name)
                 case EvalStage():
-                    self._check_models(stage.judge, stage.merger)
+                    self._check_models(stage.judge, stage.merger, stage.miner)
                     self._require(name, "eval")
         for name in readers:
             self._require(name, "train")

@@ -75,7 +75,7 @@ class RLStage(RLConfig):
 
     @property
     def needs_library(self) -> bool:
-        return self.method == "templates"
+        return self.method == "templates" or bool(self.guidance.growth)
 
     def method_class(self) -> Any:
         if ":" not in self.method:
@@ -101,7 +101,7 @@ class RLStage(RLConfig):
     @model_validator(mode="after")
     def _check_split(self) -> Self:
         templates = self.guidance.templates
-        if not self.needs_library:
+        if self.method != "templates":
             return self
         if self.rollouts % templates:
             raise ValueError(

@@ -15,10 +15,11 @@ from stratagem.data.instructions import answer_style
 from stratagem.evaluation.config import EvalConfig, Setting
 from stratagem.grading import Grader
 from stratagem.methods.plans.format import knows_plans
-from stratagem.methods.templates.library import Library
+from stratagem.methods.templates.library_file import load_library
 from stratagem.runs.origin import find_origin
 from stratagem.runs.settings import ModelSettings, read_settings
-from stratagem.runs.workbench import Workbench, check_engine
+from stratagem.runs.sources import check_images
+from stratagem.runs.workbench import Workbench, check_engine, notice_of_starter
 from stratagem.strategies import Attempt, Tools
 
 
@@ -35,7 +36,8 @@ class Session:
         check_engine(settings.engine)
         self.origin = origin = find_origin(model)
         file = library or origin.library
-        self.library = Library.load(Path(file)) if file else None
+        self.library = load_library(Path(file)) if file else None
+        self._noticed = False
         self.grader = Grader()
         weakref.finalize(self, self.grader.close)
 
@@ -55,11 +57,9 @@ class Session:
 
     def config(self, **named: Any) -> Settings:
         config = read_settings(Settings, named, self._overrides)
-        if config.needs_library and not self.library:
-            raise StratagemError(
-                "The strategy 'templates' needs a library. Give --library FILE, or a run folder "
-                "that has one as the model."
-            )
+        if config.needs_library and not (self.library or self._noticed):
+            notice_of_starter()
+            self._noticed = True
         return config
 
     def setting(self, strategy: str | None, budget: int | None, **named: Any) -> Setting:
@@ -68,16 +68,23 @@ class Session:
             unguided = "plan-vote" if knows_plans(self.prompter) else "greedy"
             strategy = "templates" if self.library else unguided
         first, *others = self.config(strategy=strategy, budget=budget, **named).settings()
+        if first.config.growth:
+            raise StratagemError(
+                "A library grows over the problems of `eval`. Leave out growth here."
+            )
         if others:
             raise StratagemError("A question takes one strategy and one budget. Name one of each.")
         return first
 
     def problem(self, question: str | Problem) -> Problem:
         problem = question if isinstance(question, Problem) else Problem(id="", question=question)
-        if not isinstance(problem.question, str) or not problem.question.strip():
+        if not isinstance(problem.question, str) or not (
+            problem.question.strip() or problem.images
+        ):
             raise StratagemError(
                 "The question is empty, or is not text. Give the problem in words."
             )
+        check_images([problem], self.prompter)
         if self.prompter.too_long([problem])[0]:
             raise StratagemError(
                 "The question leaves no room in the model's context of "

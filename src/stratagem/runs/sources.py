@@ -7,9 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from stratagem.core.errors import StratagemError
+from stratagem.core.pictures import read_images
 from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter
 from stratagem.data import Audit, audit, expand_sources, load_problems
+from stratagem.data.episodes import episode_of
 from stratagem.grading import Grader
 
 logger = logging.getLogger(__name__)
@@ -25,6 +27,18 @@ def describe_source(source: Any) -> str | list[str] | None:
     return None if source is None else _IN_MEMORY
 
 
+def check_images(
+    problems: Iterable[Problem], prompter: Prompter, source: str = "The question"
+) -> None:
+    for problem in (problem for problem in problems if problem.images):
+        if not prompter.sees:
+            raise StratagemError(
+                f"{problem.place or source} has an image, and this model is given text only. Use "
+                "a SmolVLM or Qwen2.5-VL model, or add ::images=none to the source."
+            )
+        read_images(problem.images, problem.place or source)
+
+
 class Sources:
     def __init__(self, prompter: Prompter, grader: Grader, seed: int) -> None:
         self.prompter, self.grader, self.seed = prompter, grader, seed
@@ -37,6 +51,8 @@ class Sources:
     ) -> Audit:
         """Several sources are joined, and audited as one."""
         loaded = self._load(source)
+        if played := [name for name, found in loaded.items() if episode_of(found[0])]:
+            raise StratagemError(f"{played[0]} is an environment, which can only be evaluated on.")
         problems = [
             replace(problem, id=f"{name}/{problem.id}") if len(loaded) > 1 else problem
             for name, found in loaded.items()
@@ -70,11 +86,7 @@ class Sources:
         held_out: Iterable[Problem] = (),
         need_answers: bool = True,
     ) -> Audit:
-        if pictured := next((problem for problem in problems if problem.images), None):
-            raise StratagemError(
-                f"{pictured.place or name} has an image, and models are given text only. "
-                "Use a source without images."
-            )
+        check_images(problems, self.prompter, name)
         found = audit(
             problems,
             gradable=self.grader.gradable,

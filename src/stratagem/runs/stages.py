@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from stratagem.core import ranks
-from stratagem.core.files import read_text, write_text
+from stratagem.core.files import write_text
 from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter
 from stratagem.core.seeds import derive_seed, fingerprint
@@ -15,7 +15,7 @@ from stratagem.core.tasks import run_sync
 from stratagem.evaluation.results import pooled, without_scores
 from stratagem.methods.plans.dataset import synthesize
 from stratagem.methods.plans.synthesis import FROM_DATA, Synthesis
-from stratagem.methods.templates.library import Library, library_file
+from stratagem.methods.templates.library_file import library_text, load_library, save_library
 from stratagem.methods.writer import Writer
 from stratagem.runs.folder import RunFolder
 from stratagem.runs.origin import Origin
@@ -31,7 +31,7 @@ _SYNTHESES_AT_ONCE = 256
 class Stages:
     def __init__(self, checked: Preflight, folder: RunFolder) -> None:
         self.checked, self.folder, self.recipe = checked, folder, checked.recipe
-        if library := checked.origin.library:
+        if library := checked.origin.library or (Path("starter") if checked.uses_starter else None):
             ranks.once(lambda: None if folder.library.exists() else self._adopt(library))
 
     def run(self, name: str, stage: Stage) -> dict[str, Any]:
@@ -59,8 +59,8 @@ class Stages:
                 built = bench.search(
                     self.checked.seeds, stage, self.folder.path / name / "search.jsonl"
                 )
-            ranks.once(lambda: built.save(self.folder.library))
-        library = Library.load(self.folder.library)
+            ranks.once(lambda: save_library(built, self.folder.library))
+        library = load_library(self.folder.library)
         search = library.search.model_dump(exclude={"model"}) if library.search else {}
         return {"library": self.folder.library.name, "templates": len(library.templates), **search}
 
@@ -89,7 +89,7 @@ class Stages:
             return {"mode": stage.mode, **run_sync(work)}
 
     def _evaluate(self, name: str, stage: EvalStage) -> dict[str, Any]:
-        library = Library.load(self.folder.library) if stage.needs_library else None
+        library = load_library(self.folder.library) if stage.needs_library else None
         with self._workbench() as bench:
             tools = bench.tools(stage, library)
             results = bench.evaluate(self.checked.eval, stage, tools, self.folder.path / name)
@@ -115,4 +115,4 @@ class Stages:
 
     def _adopt(self, library: Path) -> None:
         """Copied as text, to keep its comments."""
-        write_text(self.folder.library, read_text(library_file(library)))
+        write_text(self.folder.library, library_text(library))

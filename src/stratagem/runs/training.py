@@ -1,22 +1,31 @@
 """The stages that change the weights."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import torch
 
 from stratagem.core import ranks
+from stratagem.core.encoder import Encoder
 from stratagem.core.models import load_model, read_model
 from stratagem.core.prompts import Prompter
 from stratagem.core.seeds import derive_seed
+from stratagem.methods.base import Method
 from stratagem.methods.plans.mixture import base_share, lessons, whole_tokens
 from stratagem.methods.plans.tokens import add_tag_tokens
-from stratagem.methods.templates.library import Library
+from stratagem.methods.templates.library import STARTER
+from stratagem.methods.templates.library_file import load_library
+from stratagem.methods.templates.rollout import Guided
+from stratagem.methods.templates.watch import Watch
+from stratagem.methods.writer import Writer
 from stratagem.runs.folder import RunFolder
 from stratagem.runs.preflight import Preflight
-from stratagem.runs.recipe import RLStage, SFTStage
+from stratagem.runs.recipe import LibraryStage, RLStage, SFTStage
+from stratagem.runs.workbench import open_helper
 from stratagem.training.config import TrainConfig
 from stratagem.training.loop import Loop, Setup
 from stratagem.training.rl import RL
@@ -42,7 +51,7 @@ class TrainingStage:
         # Made anew, as the vocabulary may have grown.
         format, before = self.prompter.format.but(plans=on_plans), self.prompter
         self.prompter = prompter = Prompter(
-            before.tokenizer, format, before.context_length, before.eos_ids
+            before.tokenizer, format, before.context_length, before.eos_ids, before.eyes
         )
         longest = min(stage.max_length or prompter.context_length, prompter.context_length)
         new, mixed = lessons(problems, stage.target, prompter, longest, f"the stage '{name}'"), []
@@ -59,21 +68,45 @@ class TrainingStage:
         return results
 
     def rl(self, stage: RLStage) -> dict[str, Any]:
-        method = stage.method_class()
-        if stage.needs_library:
-            method = partial(
-                method, library=Library.load(self.folder.library), config=stage.guidance
-            )
-        elif stage.method == "plans":
+        method, watch = stage.method_class(), None
+        if stage.method == "plans":
             method = partial(method, config=stage.plans)
-        results, steps = self._train(
-            RL(self._model(stage), self.checked.train, stage, self._setup(), method)
-        )
+        if stage.needs_library:
+            watch = Watch(self._library_files())
+            method = self._guided(stage, watch, None if stage.method == "templates" else method)
+        loop = RL(self._model(stage), self.checked.train, stage, self._setup(), method)
+        results, steps = self._train(loop)
+        if watch and isinstance(loop.method, Guided):
+            results["templates"] = len(watch.hand_back(loop.method.curator.library).templates)
         return results | {
             **({"plans": True} if stage.method == "plans" else {}),
             "sampled_tokens": sum(step["tokens"]["sampled"] for step in steps),
             "no_signal": fmean(step["no_signal"] for step in steps),
         }
+
+    def _library_files(self) -> dict[str, Path]:
+        """A person may edit the run's copy, or the file that it was taken from."""
+        stages = self.checked.recipe.stages.values()
+        named = [stage.file for stage in stages if isinstance(stage, LibraryStage) and stage.file]
+        return {"run": self.folder.library, **({"source": Path(named[0])} if named else {})}
+
+    def _guided(
+        self, stage: RLStage, watch: Watch, inner: Callable[[Writer], Method] | None
+    ) -> Callable[[Writer], Method]:
+        config, recipe, miner = stage.guidance, self.checked.recipe, None
+        if config.miner and config.growth == "model":
+            bench = open_helper(
+                config.miner, self.prompter, self.checked.grader, recipe.engine, recipe.seed
+            )
+            miner = Writer(bench.sampler, bench.prompter, 0.0)
+        # Only a stage that starts afresh needs the file; one that resumes has its checkpoint's.
+        resumes = any((self.folder.path / self.name).glob("checkpoints/step-*"))
+        library = STARTER if resumes else load_library(self.folder.library)
+        shared: dict[str, Any] = {"miner": miner, "watch": watch, "seed": self._seed()}
+        shared["encoder"] = Encoder(config.encoder, str(recipe.engine.torch_device()))
+        return lambda writer: Guided(
+            writer, library, config, inner=inner(writer) if inner else None, **shared
+        )
 
     def _train(self, loop: Loop) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         loop.train()

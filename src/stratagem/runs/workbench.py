@@ -1,9 +1,11 @@
 """A loaded model, for work that leaves its weights alone."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from stratagem.core.encoder import Encoder
 from stratagem.core.hardware import EngineConfig
 from stratagem.core.models import load_model, read_model, weights_fingerprint
 from stratagem.core.plugins import require
@@ -16,7 +18,7 @@ from stratagem.evaluation.evaluator import Evaluator
 from stratagem.evaluation.folder import EvaluationFolder
 from stratagem.grading import Grader
 from stratagem.methods.templates.build import LibraryBuilder
-from stratagem.methods.templates.library import Library
+from stratagem.methods.templates.library import STARTER, Library
 from stratagem.methods.templates.search import SearchConfig
 from stratagem.methods.writer import Writer
 from stratagem.runs.origin import Origin, find_origin
@@ -24,9 +26,10 @@ from stratagem.sampling.embedded import EmbeddedSampler
 from stratagem.sampling.endpoint import EndpointSampler
 from stratagem.sampling.vllm import Proof, VllmSampler, open_vllm
 from stratagem.strategies import StrategyConfig, Tools
-from stratagem.strategies.encoder import Encoder
 from stratagem.training.rows import replies_to
 from stratagem.training.scorer import Scorer
+
+logger = logging.getLogger(__name__)
 
 # With a queue behind it, a batch stays full while rows end.
 _BATCHES_UNDER_WAY = 8
@@ -38,6 +41,13 @@ def check_engine(engine: EngineConfig) -> None:
         not engine.vllm.servers or engine.vllm.weights in ("nccl", "ipc")
     ):
         require("vllm", "vllm", "vLLM inside this process, or its weight transfer,")
+
+
+def notice_of_starter() -> None:
+    logger.warning(
+        "No library is named, so the shipped starter library guides. For one that suits your "
+        "problems, use `stratagem library build` or a library stage."
+    )
 
 
 class Workbench:
@@ -77,16 +87,17 @@ class Workbench:
     def tools(self, config: StrategyConfig, library: Library | None) -> Tools:
         own = Writer(self.sampler, self.prompter, config.temperature, config.top_p)
         helpers: dict[str | None, Writer] = {None: own}
-        for name in {config.judge, config.merger} - {None}:
+        for name in {config.judge, config.merger, config.miner} - {None}:
             other = open_helper(str(name), self.prompter, self.grader, self.engine, self.seed)
             helpers[name] = Writer(other.sampler, other.prompter, 0.0)
         return Tools(
             writer=own,
             judge=helpers[config.judge],
             merger=helpers[config.merger],
+            miner=helpers[config.miner],
             encoder=Encoder(config.encoder, str(self.engine.torch_device())),
             grader=self.grader,
-            library=library,
+            library=library or STARTER,
         )
 
     def search(self, problems: Sequence[Problem], config: SearchConfig, journal: Path) -> Library:

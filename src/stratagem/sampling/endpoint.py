@@ -10,6 +10,7 @@ from pydantic import Field
 
 from stratagem.core.config import Config
 from stratagem.core.errors import StratagemError
+from stratagem.core.pictures import Pictures, read_images
 from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.sampler import SamplingParams
@@ -48,9 +49,15 @@ class EndpointPrompter(Prompter):
     def added_tokens(self) -> frozenset[str]:
         return frozenset()
 
-    def chat(self, messages: Messages) -> Span:
+    @property
+    def sees(self) -> bool:
+        """Or else the server says that it does not."""
+        return True
+
+    def chat(self, messages: Messages, images: Sequence[str | bytes] = ()) -> Span:
+        pictures = Pictures(read_images(images)) if images else None
         text = "\n\n".join(message["content"] for message in messages)
-        return Span(role="prompt", ids=(), text=text, messages=messages)
+        return Span(role="prompt", ids=(), text=text, messages=messages, pictures=pictures)
 
     def too_long(self, problems: Sequence[Problem]) -> list[bool]:
         return [False] * len(problems)
@@ -88,6 +95,9 @@ class EndpointSampler:
             "seed": params.seed % 2**31,
             **self._messages(context, begun),
         }
+        said = body["messages"]
+        if pictures := context[0].pictures:
+            body["messages"] = _with_images(said, len(context[0].messages or ()) - 1, pictures)
         # A stop inside the text that the model is asked to repeat would end the reply at once.
         stops = [stop for stop in params.stop if not (asks_again and stop in begun)][:_MOST_STOPS]
         body |= {"stop": stops} if stops else {}
@@ -103,7 +113,7 @@ class EndpointSampler:
         try:
             choice = reply["choices"][0]
             written = choice["message"].get("content") or ""
-            read, wrote = self._usage(reply, body["messages"], written)
+            read, wrote = self._usage(reply, said, written)
             text, finish = _ending(
                 _without_echo(begun, written) if asks_again else written, choice, stops, params
             )
@@ -172,6 +182,12 @@ class EndpointSampler:
 
 def _user(text: str) -> dict[str, str]:
     return {"role": "user", "content": text}
+
+
+def _with_images(messages: Messages, at: int, pictures: Pictures) -> list[Any]:
+    parts = [{"type": "image_url", "image_url": {"url": url}} for url in pictures.data_urls()]
+    content = [*parts, {"type": "text", "text": messages[at]["content"]}]
+    return [*messages[:at], {"role": "user", "content": content}, *messages[at + 1 :]]
 
 
 def _without_echo(begun: str, reply: str) -> str:

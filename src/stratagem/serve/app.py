@@ -52,10 +52,8 @@ class _Routes:
         return {"requests": self.requests, "sampled_tokens": sampled}
 
     async def models(self) -> dict[str, Any]:
-        library = self.worker.session.library
-        usable = [name for name, each in STRATEGIES.items() if library or not each.needs_library]
         common = {"object": "model", "created": self.started, "owned_by": "stratagem"}
-        names = [self.name, *(f"{self.name}:{strategy}" for strategy in usable)]
+        names = [self.name, *(f"{self.name}:{strategy}" for strategy in STRATEGIES)]
         return {"object": "list", "data": [{"id": name, **common} for name in names]}
 
     async def complete(self, http: Request) -> Response:

@@ -1,6 +1,7 @@
 """Requests and replies in OpenAI's shapes."""
 
 import time
+from base64 import b64decode
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 from uuid import uuid4
@@ -43,14 +44,34 @@ class _Part(_Strict):
     text: str
 
 
+class _Address(_Strict):
+    # Only data that the request carries: the server fetches nothing and opens no file.
+    url: str = Field(pattern=r"^data:image/[\w.+-]+;base64,[A-Za-z0-9+/]+={0,2}$")
+
+
+class _Image(_Strict):
+    type: Literal["image_url"]
+    image_url: _Address
+
+
 class _Message(_Strict):
     role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[_Part]
+    content: str | list[_Part | _Image]
 
     @property
     def text(self) -> str:
         parts = self.content
-        return parts if isinstance(parts, str) else "\n".join(part.text for part in parts)
+        if isinstance(parts, str):
+            return parts
+        return "\n".join(part.text for part in parts if isinstance(part, _Part))
+
+    @property
+    def images(self) -> tuple[bytes, ...]:
+        urls = [part.image_url.url for part in self.content if isinstance(part, _Image)]
+        try:
+            return tuple(b64decode(url.partition(",")[2]) for url in urls)
+        except ValueError:
+            raise ApiError(400, "An image is not valid base64.", "messages") from None
 
 
 class _StreamOptions(_Strict):
@@ -82,7 +103,7 @@ class ChatRequest(_Strict):
         except ValidationError as error:
             first = error.errors()[0]
             param = ".".join(map(str, first["loc"][:3])) or None
-            fix = " Only text is taken." if "content" in first["loc"] else ""
+            fix = " Content is text, or images as data: URLs." if "content" in first["loc"] else ""
             raise ApiError(400, f"{param or 'The body'}: {first['msg']}.{fix}", param) from None
         extra = request.model_extra or {}
         refused = [name for name in _UNSUPPORTED if extra.get(name)]
@@ -93,6 +114,8 @@ class ChatRequest(_Strict):
             raise ApiError(400, f"{refused[0]} is not supported. Leave it out.", refused[0])
         if request.messages[-1].role != "user":
             raise ApiError(400, "The last message has to be the user's.", "messages")
+        if any(message.images for message in request.messages[:-1]):
+            raise ApiError(400, "Only the last message may hold images.", "messages")
         return request
 
     @property
@@ -103,7 +126,9 @@ class ChatRequest(_Strict):
         *earlier, last = self.messages
         system = "\n\n".join(m.text for m in earlier if m.role in ("system", "developer"))
         history = tuple((m.role, m.text) for m in earlier if m.role in ("user", "assistant"))
-        return Problem(id="", question=last.text, system=system or None, history=history)
+        return Problem(
+            id="", question=last.text, system=system or None, history=history, images=last.images
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from stratagem.core.encoder import Encoder
 from stratagem.core.problem import Problem
 from stratagem.core.sampler import Meter, Sampler
 from stratagem.core.seeds import derive_seed
@@ -12,10 +13,9 @@ from stratagem.core.tasks import all_of
 from stratagem.core.trajectory import Messages, Role, Trajectory
 from stratagem.grading import Grader, Vote
 from stratagem.methods.plans.planner import Plan, Planner
-from stratagem.methods.templates.library import Library
+from stratagem.methods.templates.library import STARTER, Library
 from stratagem.methods.writer import Writer, declared_answer
 from stratagem.strategies.config import StrategyConfig
-from stratagem.strategies.encoder import Encoder
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -23,13 +23,14 @@ class Tools:
     writer: Writer
     judge: Writer
     merger: Writer
+    miner: Writer
     encoder: Encoder
     grader: Grader
-    library: Library | None = None
+    library: Library = STARTER
 
     def through(self, wrap: Callable[[Sampler], Sampler]) -> "Tools":
         """With each model's sampler wrapped."""
-        writers = {name: getattr(self, name) for name in ("writer", "judge", "merger")}
+        writers = {name: getattr(self, name) for name in ("writer", "judge", "merger", "miner")}
         return replace(self, **{n: replace(w, sampler=wrap(w.sampler)) for n, w in writers.items()})
 
 

@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from stratagem.core.config import Config
+from stratagem.methods.templates.retrieval import RetrievalConfig
 
 
-class StrategyConfig(Config):
+class StrategyConfig(RetrievalConfig):
     temperature: float = Field(default=0.9, ge=0)
     """For chains, thoughts and plans, in every strategy but greedy."""
     top_p: float = Field(default=0.95, gt=0, le=1)
@@ -28,5 +28,3 @@ class StrategyConfig(Config):
     """The cap on a verdict. A judge that thinks first needs far more."""
     merger: str | None = None
     """A model or endpoint that merges and revises plans; the model itself by default."""
-    encoder: str = "sentence-transformers/all-mpnet-base-v2"
-    """What embeds plans: a sentence-transformers model, or `module:name` of a function."""

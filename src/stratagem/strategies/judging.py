@@ -53,5 +53,5 @@ async def value(attempt: Attempt, work: str) -> float:
 async def ask(attempt: Attempt, prompt: str, opening: str, **fields: str) -> str:
     messages = request(prompt, problem=attempt.problem.statement(), **fields)
     judge, cap = attempt.tools.judge.at(0), attempt.config.judge_tokens
-    reply = await judge.ask(messages, "judge", cap, opening=opening)
+    reply = await judge.ask(messages, "judge", cap, opening=opening, images=attempt.problem.images)
     return reply.text.rpartition("</think>")[2]

@@ -10,16 +10,18 @@ from stratagem.strategies.judging import listed
 
 async def _write(attempt: Attempt) -> Outcome:
     statement, writer = attempt.problem.statement(), attempt.writer
-    asked = request("sketch", problem=statement)
+    asked, images = request("sketch", problem=statement), attempt.problem.images
     replies = await all_of(
-        writer.ask(asked, "plan", attempt.plan_tokens, attempt.seed("sketch", number))
+        writer.ask(
+            asked, "plan", attempt.plan_tokens, attempt.seed("sketch", number), images=images
+        )
         for number in range(attempt.budget)
     )
     # A model that was trained on plans answers even this in its own format.
     sketches = [parse(reply.text).plan for reply in replies]
     asked = request("execute-sketches", problem=statement, sketches=listed("Idea", sketches))
     writer, seed = writer.at(attempt.config.execution_temperature), attempt.seed("execution", 0)
-    begun = Trajectory(attempt.problem, (writer.prompter.chat(asked),))
+    begun = Trajectory(attempt.problem, (writer.prompter.chat(asked, images),))
     done = await writer.finish(await writer.step(begun, seed, role="execution"), seed)
     return Outcome([done], considered=sketches)
 

@@ -1,23 +1,24 @@
-"""A vote among the nearest templates, with one rollout each."""
+"""A vote among retrieved templates, with one rollout each."""
 
-from stratagem.methods.templates.rollout import GuidanceConfig, Guided
+from stratagem.methods.templates.curator import Curator
+from stratagem.methods.templates.retrieval import RetrievalConfig
+from stratagem.methods.templates.rollout import follow
 from stratagem.strategies.attempt import Attempt, Outcome, Strategy
 from stratagem.strategies.poll import poll
 
 
 async def _write(attempt: Attempt) -> Outcome:
-    library, problem = attempt.tools.library, attempt.problem
-    assert library
-    method = Guided(attempt.writer, library, GuidanceConfig(templates=attempt.budget))
-    nearest = library.nearest(await method.complexity.of(problem, attempt.writer), attempt.budget)
-    if method.complexity.unparsed:
-        attempt.fallbacks["count"] += 1
+    library, problem, writer = attempt.tools.library, attempt.problem, attempt.writer
+    curator = Curator(library, attempt.config, attempt.tools.encoder)
+    found = await curator.choose(problem, writer, attempt.budget, attempt.seed("templates"))
+    if curator.complexity.unparsed:
+        attempt.fallbacks["count"] += curator.complexity.unparsed
     return await poll(
         attempt,
-        lambda number: method.rollout(problem, number, attempt.seed(number)),
+        lambda n: follow(writer, problem, library, found[n % len(found)], attempt.seed(n)),
         [1] * attempt.budget,
-        [template.name for template in nearest],
+        [template.name for template in found],
     )
 
 
-STRATEGY = Strategy(_write, needs_library=True, keys=("confidence",))
+STRATEGY = Strategy(_write, needs_library=True, keys=("confidence", *RetrievalConfig.model_fields))

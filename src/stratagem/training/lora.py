@@ -10,6 +10,7 @@ from torch import Tensor
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import new_folder
+from stratagem.core.vision import tower
 from stratagem.training.config import LoraConfig
 
 _NAME = "default"
@@ -26,6 +27,8 @@ class Adapter:
         settings = peft.LoraConfig(
             r=config.rank, lora_alpha=alpha, target_modules=targets, fan_in_fan_out=transposed
         )
+        if frozen := tower(model):
+            settings.exclude_modules = rf".*\b(?:{'|'.join(frozen)})\..*"
         ends = (model.get_input_embeddings(), model.get_output_embeddings())
         self.scale, self.transposed = alpha / config.rank, transposed
         try:

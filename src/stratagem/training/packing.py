@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from stratagem.core.vision import sees, text_half, text_inputs
 from stratagem.training.rows import Row
 from stratagem.training.tree_attention import TreeAttention
 
@@ -104,7 +105,10 @@ class PaddedPack:
     def hidden_states(self, model: Any) -> Tensor:
         padded = [row.ids + [0] * (self._width - len(row.ids)) for row in self.rows]
         ids = torch.tensor(padded, device=model.device)
-        output = model.base_model(
-            input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False
-        )
+        inputs = {"input_ids": ids}
+        if sees(model):
+            positions = torch.arange(self._width, device=ids.device).expand_as(ids)
+            pictures = [row.pictures for row in self.rows]
+            inputs = text_inputs(model, ids, positions, pictures, [0] * len(pictures))
+        output = text_half(model)(**inputs, attention_mask=torch.ones_like(ids), use_cache=False)
         return output[0].flatten(0, 1)

@@ -10,6 +10,7 @@ from torch import Tensor
 from stratagem.core import ranks
 from stratagem.core.models import rebuilt, save_model
 from stratagem.core.prompts import Prompter
+from stratagem.core.vision import tower
 from stratagem.training.config import TrainConfig
 from stratagem.training.lora import Adapter, switched_off
 from stratagem.training.optimizer import Optimizer
@@ -33,6 +34,9 @@ class Policy:
     ) -> None:
         """`model` lies on `device`; for several ranks, on the CPU."""
         self.prompter, self.dtype, self.device = prompter, dtype, device or model.device
+        for part in tower(model).values():
+            for parameter in part.requires_grad_(False).parameters():
+                parameter.data = parameter.data.to(dtype)
         self._outline = rebuilt(model, lambda _, parameter: parameter.to("meta"))
         sizes = (prompter.vocabulary, config.micro_batch_tokens)
         self._reference = None

@@ -47,6 +47,7 @@ class RL(Loop):
         self._seconds = dict.fromkeys(("sync", "sample", "grade", "update"), 0.0)
         with self._timed("sync"):
             self.link.refresh()
+        self.method.refresh()
         before, slots = self._token_counts(), ranks.share(range(len(batch)))
         first, groups = self._sample(batch, slots, step)
         observed = self.stop.run(self._observe(groups))

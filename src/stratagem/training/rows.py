@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from stratagem.core import ranks
+from stratagem.core.pictures import Pictures
 from stratagem.core.problem import Problem
 from stratagem.core.trajectory import Span, Trajectory
 from stratagem.training.config import Normalizer
@@ -32,6 +33,7 @@ class Row:
     old_logprobs: list[float] = field(default_factory=list)
     """Empty while the weights are still those that sampled the row."""
     reference_logprobs: list[float] = field(default_factory=list)
+    pictures: Pictures | None = None
 
 
 def to_row(trajectory: Trajectory, advantage: float) -> Row:
@@ -48,7 +50,8 @@ def to_row(trajectory: Trajectory, advantage: float) -> Row:
                 if position
             ]
         ids += span.context_ids
-    return Row(ids[: targets[-1].after + 1] if targets else [], targets, advantage)
+    scored = ids[: targets[-1].after + 1] if targets else []
+    return Row(scored, targets, advantage, pictures=trajectory.spans[0].pictures)
 
 
 def replies_to(prompt: Span, replies: Sequence[Span]) -> list[Row]:

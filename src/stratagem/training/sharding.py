@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from stratagem.core import ranks
+from stratagem.core.vision import text_half, tower
 from stratagem.training.packing import Pack
 
 
@@ -24,7 +25,9 @@ class Body(nn.Module):
 
 
 def blocks(model: Any) -> list[Any]:
-    return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+    return [
+        each for each in text_half(model).modules() if isinstance(each, GradientCheckpointingLayer)
+    ]
 
 
 def shard(body: Body, device: torch.device, stored: torch.dtype, computed: torch.dtype) -> None:
@@ -34,12 +37,18 @@ def shard(body: Body, device: torch.device, stored: torch.dtype, computed: torch
 
     mesh = init_device_mesh(device.type, (ranks.size(),))
     precision = MixedPrecisionPolicy(computed, torch.float32, cast_forward_inputs=False)
+    # Ranks meet different images, so the frozen tower stays whole on each.
+    frozen = {p for part in tower(body.model).values() for p in part.to(device).parameters()}
     for module in (*blocks(body.model), body):
         for parameter in module.parameters():
-            if not is_sharded(parameter):
+            if not is_sharded(parameter) and parameter not in frozen:
                 parameter.data = parameter.data.to(stored)
         fully_shard(
-            module, mesh=mesh, mp_policy=precision, reshard_after_forward=module is not body
+            module,
+            mesh=mesh,
+            mp_policy=precision,
+            reshard_after_forward=module is not body,
+            ignored_params=frozen,
         )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -78,10 +79,15 @@ def _line(problem: Problem, record: Record, prompter: Prompter) -> dict[str, Any
         "question": problem.question,
         **({"choices": problem.choices} if problem.choices else {}),
         **({"system_prompt": problem.system} if problem.system else {}),
+        **({"images": list(map(_stored, problem.images))} if problem.images else {}),
         "answer": problem.answer,
         **{key: record[key] for key in ("solution", "plan", "execution")},
         "messages": [*prompter.messages(problem), reply],
     }
+
+
+def _stored(image: str | bytes) -> str:
+    return image if isinstance(image, str) else f"data:image/*;base64,{b64encode(image).decode()}"
 
 
 def _adherence(records: Sequence[Record]) -> float | None:

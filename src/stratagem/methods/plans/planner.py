@@ -71,7 +71,7 @@ class Planner:
     ) -> Trajectory:
         """A reply that is made to begin a numbered list, where the model can be."""
         prompter = self.writer.prompter
-        begun = Trajectory(problem, (prompter.chat(messages),))
+        begun = Trajectory(problem, (prompter.chat(messages, problem.images),))
         if prompter.continues:
             begun = begun.extended(prompter.inject("1.", "cue"))
         ends_plan = role != "execution" and knows_plans(prompter)

@@ -24,6 +24,8 @@ class Action(Config):
     """Whether it may come first."""
     ends: bool = False
     """Whether nothing may follow it."""
+    keywords: tuple[Annotated[str, Field(min_length=1)], ...] | None = None
+    """Words by which mining knows it in free text. The five default names have their own."""
 
 
 DEFAULT_ACTIONS = {

@@ -16,7 +16,14 @@ from stratagem.core.seeds import derive_seed, fingerprint
 from stratagem.core.worklog import Worklog
 from stratagem.grading import Grader
 from stratagem.methods.templates.complexity import Complexity
-from stratagem.methods.templates.library import Example, Library, SearchRecord, Template
+from stratagem.methods.templates.curator import shortened
+from stratagem.methods.templates.library import (
+    MOST_QUESTIONS,
+    Example,
+    Library,
+    SearchRecord,
+    Template,
+)
 from stratagem.methods.templates.search import Search, SearchConfig
 from stratagem.methods.writer import Writer
 
@@ -62,6 +69,7 @@ class LibraryBuilder:
                 "reward": best.reward,
                 "pcc": await complexity.of(problem, writer),
                 "unparsed_pcc": bool(complexity.unparsed),
+                "subquestions": await complexity.of(problem, writer, "subquestions"),
             }
         return {
             "problem": problem.id,
@@ -113,7 +121,10 @@ def _merge(actions: tuple[str, ...], traces: list[dict[str, Any]]) -> Template:
     return Template(
         actions=actions,
         pcc=round(fmean(trace["pcc"] for trace in traces), 3),
+        subquestions=round(fmean(trace["subquestions"] for trace in traces), 3),
+        origin="search",
         support=len(traces),
+        questions=tuple(shortened(trace["question"]) for trace in traces[:MOST_QUESTIONS]),
         reward=round(fmean(trace["reward"] for trace in traces), 3),
         example=Example(**{key: surest[key] for key in Example.model_fields}),
     )

@@ -1,4 +1,4 @@
-"""Problem condition complexity (PCC): how many conditions a problem gives."""
+"""How complex a problem is: the conditions that it gives (PCC), and its sub-questions."""
 
 import asyncio
 import re
@@ -11,6 +11,7 @@ from stratagem.core.wording import request
 from stratagem.methods.writer import Writer
 
 Estimator = Literal["model", "lexical"]
+Measure = Literal["conditions", "subquestions"]
 
 _WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
 _QUANTITY = re.compile(
@@ -22,7 +23,15 @@ _QUANTITY = re.compile(
 _SENTENCE_END = re.compile(r"(?<=[.?!])\s+")
 _TASK = re.compile(r"^(?:find|compute|calculate|determine|evaluate|express)\b|\?$", re.IGNORECASE)
 _COUNT = re.compile(rf"[\s*:$]*(\d\d?|{'|'.join(_WORDS)})\b(?![.,]\d)", re.IGNORECASE)
-_REPLY_OPENING = "The number of given conditions is"
+_RELATION = re.compile(
+    r"\b(?:more|fewer|less|times|each|per|twice|half|then|after|later|left|remain\w*|percent|"
+    r"average|ratio|sum|product|difference|total|area|perimeter|such that|where)\b|%",
+    re.IGNORECASE,
+)
+_OPENINGS = {
+    "conditions": "The number of given conditions is",
+    "subquestions": "The number of smaller questions is",
+}
 
 
 def count_conditions(question: str) -> int:
@@ -34,36 +43,54 @@ def count_conditions(question: str) -> int:
     )
 
 
+def count_subquestions(question: str) -> int:
+    """Each thing asked is one, and so is each relation that has to be worked out on the way."""
+    asked = sum(bool(_TASK.search(part)) for part in _SENTENCE_END.split(question.strip()))
+    return max(asked, 1) + len(_RELATION.findall(question))
+
+
+_LEXICAL = {"conditions": count_conditions, "subquestions": count_subquestions}
+
+
 @dataclass
 class Complexity:
     """A problem is put to the model once, so that training does not change its templates."""
 
     estimator: Estimator
     replies: dict[str, int | None] = field(default_factory=dict)
-    """By question. None is a reply without a count, for which the lexical count stands in."""
+    """None is a reply without a count, for which the lexical count stands in."""
     _asking: dict[str, asyncio.Lock] = field(default_factory=dict)
 
     @property
     def unparsed(self) -> int:
         return sum(count is None for count in self.replies.values())
 
-    async def of(self, problem: Problem, writer: Writer) -> int:
-        count = await self.reply(problem, writer) if self.estimator == "model" else None
-        return count_conditions(problem.question) if count is None else count
+    async def of(
+        self, problem: Problem, writer: Writer | None, measure: Measure = "conditions"
+    ) -> int:
+        asks = self.estimator == "model"
+        count = await self.reply(problem, writer, measure) if writer and asks else None
+        return _LEXICAL[measure](problem.question) if count is None else count
 
-    async def reply(self, problem: Problem, writer: Writer) -> int | None:
-        key = fingerprint(problem.question)
+    async def reply(
+        self, problem: Problem, writer: Writer, measure: Measure = "conditions"
+    ) -> int | None:
+        key = fingerprint(problem.question, measure)
         if key not in self.replies:
             async with self._asking.setdefault(key, asyncio.Lock()):
                 if key not in self.replies:
-                    self.replies[key] = await _ask(problem, writer)
+                    self.replies[key] = await _ask(problem, writer, measure)
             self._asking.pop(key, None)
         return self.replies[key]
 
+    def replies_to(self, problem: Problem) -> dict[str, int | None]:
+        keys = (fingerprint(problem.question, measure) for measure in _LEXICAL)
+        return {key: self.replies[key] for key in keys if key in self.replies}
 
-async def _ask(problem: Problem, writer: Writer) -> int | None:
-    asked = request("count-conditions", question=problem.question)
-    reply = await writer.at(0).ask(asked, "count", 6, opening=_REPLY_OPENING)
+
+async def _ask(problem: Problem, writer: Writer, measure: Measure) -> int | None:
+    asked = request(f"count-{measure}", question=problem.question)
+    reply = await writer.at(0).ask(asked, "count", 6, opening=_OPENINGS[measure])
     if not (found := _COUNT.match(reply.text)):
         return None
     return int(found[1]) if found[1].isdigit() else _WORDS.index(found[1].lower())

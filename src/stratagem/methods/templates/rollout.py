@@ -1,66 +1,112 @@
-"""Rollouts that follow templates retrieved from a library."""
+"""Rollouts that follow templates retrieved from a library, and a library that learns from them."""
 
 from dataclasses import replace
 from typing import Any
 
 from pydantic import Field
 
-from stratagem.core.config import Config
+from stratagem.core.encoder import Encoder
 from stratagem.core.problem import Problem
-from stratagem.core.seeds import fingerprint
+from stratagem.core.seeds import derive_seed
 from stratagem.core.trajectory import Trajectory
 from stratagem.methods.base import Method
 from stratagem.methods.templates.actions import act
-from stratagem.methods.templates.complexity import Complexity
-from stratagem.methods.templates.library import Library
+from stratagem.methods.templates.curator import Curator
+from stratagem.methods.templates.library import Library, Template
+from stratagem.methods.templates.retrieval import RetrievalConfig
+from stratagem.methods.templates.watch import Watch
 from stratagem.methods.writer import Writer
 
 
-class GuidanceConfig(Config):
+class GuidanceConfig(RetrievalConfig):
     templates: int = Field(default=2, ge=1)
     """How many retrieved templates share a problem's rollouts."""
     train_action_prompts: bool = False
     """Give injected action prompts the rollout's advantage too."""
 
 
+async def follow(
+    writer: Writer, problem: Problem, library: Library, template: Template, seed: int
+) -> Trajectory:
+    trajectory = replace(writer.start(problem), template=template.name)
+    for name in template.actions:
+        trajectory = await act(writer, trajectory, name, library.actions[name], seed)
+    return await writer.finish(trajectory, seed)
+
+
 class Guided(Method):
+    """Given an `inner` method, that writes the rollouts, and the library only learns from them."""
+
     def __init__(
         self,
         writer: Writer,
         library: Library,
         config: GuidanceConfig,
+        *,
+        inner: Method | None = None,
+        miner: Writer | None = None,
+        watch: Watch | None = None,
+        encoder: Encoder | None = None,
+        seed: int = 0,
     ) -> None:
         super().__init__(writer)
-        self.library, self.config = library, config
-        self.complexity = Complexity(library.pcc)
+        self.config, self.inner, self.watch, self.seed = config, inner, watch, seed
+        self.curator, self.miner = Curator(library, config, encoder), miner or writer
+        self.steps = 0
+        self._chosen: dict[str, list[Template]] = {}
 
     async def rollout(self, problem: Problem, index: int, seed: int) -> Trajectory:
-        pcc = await self.complexity.of(problem, self.writer)
-        retrieved = self.library.nearest(pcc, self.config.templates)
-        template = retrieved[index % len(retrieved)]
-        trajectory = replace(self.writer.start(problem), template=template.name)
-        for name in template.actions:
-            trajectory = await act(self.writer, trajectory, name, self.library.actions[name], seed)
-        trajectory = await self.writer.finish(trajectory, seed)
+        if self.inner:
+            return await self.inner.rollout(problem, index, seed)
+        # One draw for a problem and a step, so that a group's rollouts share their templates.
+        key = problem.blind().key
+        await self.curator.complexity.of(problem, self.writer)
+        if key not in self._chosen:
+            draw = derive_seed(self.seed, self.steps, key)
+            self._chosen[key] = await self.curator.choose(
+                problem, self.writer, self.config.templates, draw
+            )
+        template = self._chosen[key][index % len(self._chosen[key])]
+        trajectory = await follow(self.writer, problem, self.curator.library, template, seed)
         if self.config.train_action_prompts:
             spans = (replace(s, weight=1.0) if s.role == "action" else s for s in trajectory.spans)
             return replace(trajectory, spans=tuple(spans))
         return trajectory
 
+    def refresh(self) -> None:
+        self._chosen.clear()
+        if self.watch:
+            self.curator.library = self.watch.applied(self.curator.library)
+            self.curator.complexity.estimator = self.curator.library.pcc
+        if self.inner:
+            self.inner.refresh()
+
     async def observe(self, trajectory: Trajectory, correct: bool) -> Any:
-        """The model's count of conditions, so that no other rank asks for it again."""
-        key, replies = fingerprint(trajectory.problem.question), self.complexity.replies
-        return {key: replies[key]} if key in replies else None
+        seen = await self.curator.observe(trajectory, correct, self.writer, self.miner)
+        return seen | {
+            "inner": await self.inner.observe(trajectory, correct) if self.inner else None
+        }
 
     def learn(self, observations: list[Any]) -> None:
-        for replies in observations:
-            self.complexity.replies.update(replies)
+        self.steps += 1
+        self.curator.learn(observations, "training")
+        if self.inner:
+            self.inner.learn([each["inner"] for each in observations if each["inner"] is not None])
 
     def state(self) -> dict[str, Any]:
-        return {"pcc": self.complexity.replies}
+        return self.curator.state() | {
+            "steps": self.steps,
+            "files": self.watch.texts if self.watch else {},
+            "inner": self.inner.state() if self.inner else {},
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.complexity.replies = state["pcc"]
+        self.curator.restore(state)
+        self.steps = state["steps"]
+        if self.watch:
+            self.watch.texts = state["files"]
+        if self.inner:
+            self.inner.restore(state["inner"])
 
     def metrics(self) -> dict[str, float]:
-        return {"unparsed_pcc": self.complexity.unparsed} if self.library.pcc == "model" else {}
+        return self.curator.metrics() | (self.inner.metrics() if self.inner else {})

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from stratagem.core.attention import twin
+from stratagem.core.vision import sees, text_half, text_inputs
 from stratagem.sampling.embedded.request import Request
 
 _CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params")
@@ -37,15 +38,9 @@ class GeneralEngine:
     def step(self, waiting: deque[Request]) -> Tensor:
         if not self.rows:
             self._admit(waiting)
-        if self._cache is None:
-            whole = [[*request.context, *request.ids] for request in self.rows]
-            width = max(map(len, whole))
-            ids = self._tensor([[0] * (width - len(row)) + row for row in whole])
-            self._mask = self._tensor([[0] * (width - len(row)) + [1] * len(row) for row in whole])
-        else:
-            ids = self._tensor([[request.last_token] for request in self.rows])
-            self._mask = torch.cat([self._mask, torch.ones_like(ids)], dim=1)
-
+        if sees(self.model):
+            return self._step_with_images()
+        ids = self._padded(self.rows) if self._cache is None else self._appended()
         arguments: dict[str, Any] = {"input_ids": ids}
         if self._can_pad:
             positions = (self._mask.cumsum(1) - 1).clamp_(min=0)[:, -ids.shape[1] :]
@@ -58,6 +53,42 @@ class GeneralEngine:
         self._cache = next((output[name] for name in _CACHE_ARGUMENTS if name in output), None)
         self.computed_tokens += ids.numel()
         return output.logits[:, -1]
+
+    def _step_with_images(self) -> Tensor:
+        """The rows of a group go through their prompt once, and then each gets a copy."""
+        rows, starts, source = self.rows, None, None
+        if self._cache is None:
+            keys = [(request.context, tuple(request.ids), request.pictures) for request in rows]
+            places = {key: at for at, key in enumerate(dict.fromkeys(keys))}
+            source = self._tensor([places[key] for key in keys])
+            rows = list(dict(zip(keys, rows, strict=True)).values())
+            ids = self._padded(rows)
+            starts = (self._mask == 0).sum(1).tolist()
+        else:
+            ids = self._appended()
+        positions = (self._mask.cumsum(1) - 1).clamp_(min=0)[:, -ids.shape[1] :]
+        inputs = text_inputs(self.model, ids, positions, [r.pictures for r in rows], starts)
+        cache = {str(self._cache_name): self._cache, "use_cache": True}
+        output = text_half(self.model)(**inputs, **cache, attention_mask=self._mask)
+        self._cache = next(output[name] for name in _CACHE_ARGUMENTS if name in output)
+        self.computed_tokens += ids.numel()
+        logits = self.model.get_output_embeddings()(output[0][:, -1])
+        if source is None:
+            return logits
+        self._cache.reorder_cache(source)
+        self._mask = self._mask[source]
+        return logits[source]
+
+    def _padded(self, rows: list[Request]) -> Tensor:
+        whole = [[*request.context, *request.ids] for request in rows]
+        width = max(map(len, whole))
+        self._mask = self._tensor([[0] * (width - len(row)) + [1] * len(row) for row in whole])
+        return self._tensor([[0] * (width - len(row)) + row for row in whole])
+
+    def _appended(self) -> Tensor:
+        ids = self._tensor([[request.last_token] for request in self.rows])
+        self._mask = torch.cat([self._mask, torch.ones_like(ids)], dim=1)
+        return ids
 
     def retire(self) -> None:
         kept = [row for row, request in enumerate(self.rows) if not request.over]

@@ -18,6 +18,7 @@ class Request:
         self.prefix = injected[:-1]
         self.continues = len(injected) < len(self.context)
         self.params = params
+        self.pictures = context[0].pictures if context else None
         self.max_tokens = min(params.max_tokens, prompter.context_length - len(self.context))
         self.ids: list[int] = []
         self.logprobs: list[float] = []

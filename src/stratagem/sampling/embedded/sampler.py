@@ -29,7 +29,8 @@ class EmbeddedSampler:
     """Steps in the event loop's own thread and never by the clock, so a seeded run repeats."""
 
     def __init__(self, model: Any, prompter: Prompter, config: EngineConfig) -> None:
-        if reason := why_unsupported(model):
+        reason = why_unsupported(model)
+        if reason and not prompter.sees:
             logger.warning("Sampling takes the general, slower path for this model: %s.", reason)
         kind = GeneralEngine if reason else FastEngine
         self.engine = kind(model, config.max_rows, config.cache_bytes(model.device))

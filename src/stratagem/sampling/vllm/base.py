@@ -10,6 +10,8 @@ from uuid import uuid4
 import torch
 from torch import Tensor
 
+from stratagem.core.errors import StratagemError
+from stratagem.core.pictures import Pictures
 from stratagem.core.prompts import Prompter
 from stratagem.core.sampler import SamplingParams
 from stratagem.core.trajectory import Finish, Span, context_ids
@@ -35,6 +37,8 @@ class Completion(NamedTuple):
     ids: Sequence[int]
     logprobs: Sequence[float]
     finish_reason: str
+    prompt: Sequence[int] | None = None
+    """As the engine expanded it around the images."""
 
 
 class VllmSampler(ABC):
@@ -60,7 +64,15 @@ class VllmSampler(ABC):
         if room > 0:
             # The rollouts of a group go to one engine, which then computes their prompt once.
             chosen = hash(context[0].ids) % self.engines if engine is None else engine
-            completion = await self.complete(chosen, prompt, self._fields(params, room))
+            pictures = context[0].pictures
+            sent = (*pictures.bare_ids, *prompt[len(context[0].ids) :]) if pictures else prompt
+            completion = await self.complete(chosen, sent, self._fields(params, room), pictures)
+            if pictures and tuple(completion.prompt or ()) != prompt:
+                raise StratagemError(
+                    f"vLLM made {len(completion.prompt or ())} tokens of a prompt with images, and "
+                    f"not the {len(prompt)} that are trained on. Give a server the values of "
+                    "prompt.image_options as --mm-processor-kwargs."
+                )
         self.sampled_tokens += len(completion.ids)
         return self._span(prompt, completion, params)
 
@@ -70,7 +82,7 @@ class VllmSampler(ABC):
 
     @abstractmethod
     async def complete(
-        self, engine: int, prompt: Sequence[int], fields: dict[str, Any]
+        self, engine: int, prompt: Sequence[int], fields: dict[str, Any], pictures: Pictures | None
     ) -> Completion: ...
 
     @abstractmethod
@@ -123,7 +135,11 @@ class VllmSampler(ABC):
         ids = tuple(found.ids)
         finish: Finish = "length" if found.finish_reason == "length" else "stop"
         # vLLM can draw an id that only pads the embedding, which has no text and cannot be scored.
-        if unknown := [at for at, token in enumerate(ids) if token >= self.prompter.vocabulary]:
+        # An image's placeholder without an image would fail the next request.
+        barred = self.prompter.eyes.placeholder_ids if self.prompter.eyes else ()
+        if unknown := [
+            n for n, t in enumerate(ids) if t >= self.prompter.vocabulary or t in barred
+        ]:
             ids, finish = ids[: unknown[0]], "length"
         elif ids and ids[-1] in self.prompter.eos_ids:
             finish = "eos"

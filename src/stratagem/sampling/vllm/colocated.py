@@ -13,6 +13,7 @@ from stratagem.core import ranks
 from stratagem.core.errors import StratagemError
 from stratagem.core.hardware import EngineConfig
 from stratagem.core.models import empty_model
+from stratagem.core.pictures import Pictures
 from stratagem.core.prompts import Prompter
 from stratagem.core.seeds import fingerprint
 from stratagem.sampling.vllm.base import Completion, VllmSampler, Weights
@@ -44,14 +45,17 @@ class ColocatedSampler(VllmSampler):
         self._driver: asyncio.Task[None] | None = None
 
     async def complete(
-        self, engine: int, prompt: Sequence[int], fields: dict[str, Any]
+        self, engine: int, prompt: Sequence[int], fields: dict[str, Any], pictures: Pictures | None
     ) -> Completion:
         from vllm import SamplingParams
         from vllm.sampling_params import RequestOutputKind
 
         name = str(next(_request_numbers))
         params = SamplingParams(**fields, output_kind=RequestOutputKind.FINAL_ONLY)
-        tokens = {"prompt_token_ids": list(prompt), "cache_salt": self.salt}
+        tokens: dict[str, Any] = {"prompt_token_ids": list(prompt), "cache_salt": self.salt}
+        if pictures:
+            tokens["multi_modal_data"] = {"image": pictures.images()}
+            tokens["mm_processor_kwargs"] = self.prompter.format.image_options
         self.llm.llm_engine.add_request(name, tokens, params)
         self._unanswered[name] = result = asyncio.get_running_loop().create_future()
         if self._driver is None or self._driver.done():
@@ -112,7 +116,7 @@ class ColocatedSampler(VllmSampler):
                 for output in self.llm.llm_engine.step():
                     result = self._unanswered.get(output.request_id)
                     if output.finished and result and not result.done():
-                        result.set_result(_completion(output.outputs[0]))
+                        result.set_result(_completion(output.outputs[0], output.prompt_token_ids))
                 await asyncio.sleep(0)
         except Exception as error:
             for result in self._unanswered.values():
@@ -120,7 +124,7 @@ class ColocatedSampler(VllmSampler):
                     result.set_exception(error)
 
 
-def _completion(output: Any) -> Completion:
+def _completion(output: Any, prompt: Sequence[int]) -> Completion:
     pairs = zip(output.token_ids, output.logprobs, strict=True)
     logprobs = [entry[token].logprob for token, entry in pairs]
-    return Completion(output.token_ids, logprobs, output.finish_reason)
+    return Completion(output.token_ids, logprobs, output.finish_reason, prompt)

@@ -8,6 +8,7 @@ from typing import Any
 from stratagem.core import ranks
 from stratagem.core.errors import StratagemError
 from stratagem.core.hardware import VllmConfig
+from stratagem.core.pictures import Pictures
 from stratagem.core.prompts import Prompter
 from stratagem.core.tasks import all_of, run_sync
 from stratagem.sampling.connection import Connection, Refusal
@@ -44,15 +45,23 @@ class ServerSampler(VllmSampler):
         super().__init__(prompter, min(base.get("max_model_len") or 2**31 for base in bases))
 
     async def complete(
-        self, engine: int, prompt: Sequence[int], fields: dict[str, Any]
+        self, engine: int, prompt: Sequence[int], fields: dict[str, Any], pictures: Pictures | None
     ) -> Completion:
-        server = self.servers[engine]
-        body = {"model": self.adapter or self.names[engine], "prompt": list(prompt), **fields}
-        body |= {"add_special_tokens": False, "return_token_ids": True, "cache_salt": self.salt}
-        reply = await server.call("/v1/completions", body)
+        server, model = self.servers[engine], self.adapter or self.names[engine]
+        body: dict[str, Any] = {"model": model, "return_token_ids": True, "cache_salt": self.salt}
+        if pictures:
+            parts = [{"type": "image_url", "url": url} for url in pictures.data_urls()]
+            body |= {"token_ids": list(prompt), "content_parts": parts, "sampling_params": fields}
+            reply = await self._generate(server, body)
+        else:
+            body |= {"prompt": list(prompt), "add_special_tokens": False, **fields}
+            reply = await server.call("/v1/completions", body)
         try:
             choice = reply["choices"][0]
-            ids, logprobs = choice["token_ids"], choice["logprobs"]["token_logprobs"]
+            ids, scores = choice["token_ids"], choice["logprobs"]
+            logprobs = (
+                [e["logprob"] for e in scores["content"]] if pictures else scores["token_logprobs"]
+            )
             whole = len(ids) == len(logprobs) and choice["finish_reason"] in ("stop", "length")
         except (KeyError, IndexError, TypeError):
             whole = False
@@ -61,7 +70,18 @@ class ServerSampler(VllmSampler):
                 f"{server.url} gave no finished completion with token ids and log-probabilities. "
                 "Check that it is a recent vLLM and is healthy, then run the same command again."
             )
-        return Completion(ids, logprobs, choice["finish_reason"])
+        return Completion(ids, logprobs, choice["finish_reason"], reply.get("prompt_token_ids"))
+
+    async def _generate(self, server: Connection, body: dict[str, Any]) -> Any:
+        """The only route that takes ids and images together."""
+        try:
+            return await server.call("/inference/v1/generate", body)
+        except Refusal as refusal:
+            if refusal.status not in (403, 404):
+                raise
+            raise StratagemError(
+                f"{server.url} takes no ids with images. Start it with --enable-scale-out."
+            ) from None
 
     def load(self, model: str) -> None:
         path = str(Path(model).resolve()) if Path(model).is_dir() else model

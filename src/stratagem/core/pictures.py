@@ -1,0 +1,110 @@
+"""Images in a prompt: reading them, and the placeholders that stand for them."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from stratagem.core.errors import StratagemError
+
+# Each of these is held to a plain forward pass by the tests.
+VISION_TYPES = ("idefics3", "qwen2_5_vl")
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    features: Tensor
+    places: Tensor
+    """Where in the prompt they go."""
+    positions: Tensor | None
+    """[axes, prompt length], for a model whose positions follow the image's grid."""
+
+
+@dataclass(eq=False, slots=True)
+class Pictures:
+    """The rollouts of a group share one of these, and so the work of encoding it."""
+
+    files: tuple[bytes, ...]
+    bare_ids: tuple[int, ...] = ()
+    """The prompt with one placeholder for each image, for an engine that expands them itself."""
+    inputs: Mapping[str, Tensor] = field(default_factory=dict)
+    encoded: Encoded | None = None
+
+    def images(self) -> list[Any]:
+        return [_decoded(file) for file in self.files]
+
+    def data_urls(self) -> list[str]:
+        """As they were decoded here, whatever their format, orientation or transparency."""
+        urls = []
+        for image in self.images():
+            image.save(file := io.BytesIO(), "PNG")
+            urls.append(f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}")
+        return urls
+
+
+def read_images(images: Sequence[str | bytes], place: str = "") -> tuple[bytes, ...]:
+    """Each file's bytes, once it has been seen to decode."""
+    files = []
+    for number, image in enumerate(images, 1):
+        try:
+            files.append(image if isinstance(image, bytes) else Path(image).read_bytes())
+            _decoded(files[-1])
+        except Exception as error:  # Pillow's errors share no base class.
+            name = f"image {number}" if isinstance(image, bytes) else f"the image {image:.200}"
+            cause = "is not a file here" if len(files) < number else "is damaged, or is no image"
+            raise StratagemError(
+                f"{place or 'The question'}: {name} {cause}. Replace it, or remove the row."
+            ) from error
+    return tuple(files)
+
+
+def _decoded(file: bytes) -> Any:
+    from PIL import Image, ImageOps
+
+    image = ImageOps.exif_transpose(Image.open(io.BytesIO(file))).convert("RGBA")
+    # Diagrams are often black on nothing, which a plain conversion turns all black.
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+
+
+class Eyes:
+    """A vision-language model's processor. Qwen's whole one needs torchvision for video, so only
+    its image half is loaded."""
+
+    def __init__(self, name: str, config: Any, tokenizer: Any) -> None:
+        from transformers import AutoImageProcessor, AutoProcessor
+
+        self.tokenizer, self.on_grid = tokenizer, config.model_type == "qwen2_5_vl"
+        self.processor = (AutoImageProcessor if self.on_grid else AutoProcessor).from_pretrained(
+            name
+        )
+        self.placeholder = tokenizer.convert_ids_to_tokens(config.image_token_id)
+        self.placeholder_ids = {config.image_token_id, getattr(config, "video_token_id", None)}
+
+    def expand(self, text: str, pictures: Pictures, options: Mapping[str, Any]) -> tuple[int, ...]:
+        """Fill in what the model takes for `pictures`, and return the prompt's ids."""
+        if text.count(self.placeholder) != len(pictures.files):
+            raise StratagemError(
+                f"The chat template gave {text.count(self.placeholder)} places for "
+                f"{len(pictures.files)} images. Use the model's own template."
+            )
+        images = pictures.images()
+        if not self.on_grid:
+            found = self.processor(
+                text=text, images=[images], add_special_tokens=False, return_tensors="pt", **options
+            )
+            pictures.inputs = dict(found)
+            return tuple(found["input_ids"][0].tolist())
+        found = self.processor(images=images, return_tensors="pt", **options)
+        counts = (found["image_grid_thw"].prod(-1) // self.processor.merge_size**2).tolist()
+        first, *rest = text.split(self.placeholder)
+        text = first + "".join(
+            self.placeholder * n + part for n, part in zip(counts, rest, strict=True)
+        )
+        ids = self.tokenizer(text, add_special_tokens=False, return_tensors="pt")["input_ids"]
+        kinds = (ids == self.tokenizer.convert_tokens_to_ids(self.placeholder)).int()
+        pictures.inputs = {**found, "input_ids": ids, "mm_token_type_ids": kinds}
+        return tuple(ids[0].tolist())

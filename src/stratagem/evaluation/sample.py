@@ -1,0 +1,62 @@
+"""One attempt at one problem, as an evaluation stores it."""
+
+from typing import Any
+
+from stratagem.core.problem import Problem
+from stratagem.core.trajectory import Trajectory
+from stratagem.evaluation.adherence import plan_figures
+from stratagem.evaluation.config import Setting
+from stratagem.methods.templates.curator import Curator
+from stratagem.strategies import STRATEGIES, Attempt, Outcome, Tools
+
+_REASONING = ("step", "plan", "execution", "revision")
+
+
+async def solved(
+    problem: Problem,
+    setting: Setting,
+    tools: Tools,
+    seed: int,
+    rated: bool,
+    curator: Curator | None,
+) -> dict[str, Any]:
+    strategy = STRATEGIES[setting.strategy]
+    attempt = Attempt(problem, tools, setting.config, setting.budget, seed)
+    outcome = await strategy.write(attempt)
+    vote, chosen = attempt.decide(outcome)
+    learned = {"observations": await _observed(attempt, outcome, curator)} if curator else {}
+    # Rating adherence is the evaluation's own cost, and not the strategy's.
+    rater = Attempt(problem, tools, setting.config, 1, seed) if rated else None
+    return {
+        "answer": vote.answer,
+        "status": tools.grader.check(problem, vote.answer).status,
+        "tokens": dict(attempt.written),
+        "prompt_tokens": dict(attempt.read),
+        "fallbacks": dict(attempt.fallbacks),
+        "plan": await plan_figures(chosen, strategy.uses_plans, rater),
+        "endings": [ending(trajectory) for trajectory in outcome.trajectories],
+        "considered": list(outcome.considered),
+        "chosen": list(outcome.trajectories).index(chosen),
+        "trajectories": [trajectory.record() for trajectory in outcome.trajectories],
+        **learned,
+    }
+
+
+async def _observed(attempt: Attempt, outcome: Outcome, curator: Curator) -> list[dict[str, Any]]:
+    """Agreeing with the vote stands in for being right. A vote of one teaches nothing."""
+    winners = attempt.decide(outcome)[0].members
+    if len(winners) < 2:
+        return []
+    seen = [
+        await curator.observe(trajectory, at in winners, attempt.writer, attempt.tools.miner)
+        for at, trajectory in enumerate(outcome.trajectories)
+    ]
+    if unparsed := sum(each.get("unparsed", False) for each in seen):
+        attempt.fallbacks["mining"] += unparsed
+    return seen
+
+
+def ending(trajectory: Trajectory) -> str:
+    """How the reasoning ended; the few tokens after a cue do not count."""
+    steps = [span.finish for span in trajectory.spans if span.role in _REASONING and span.finish]
+    return "length" if trajectory.truncated or not steps else steps[-1]
