@@ -173,7 +173,7 @@ def test_an_edit_changes_what_it_touched_and_keeps_what_training_learned():
         1,
         "Reworded",
     )
-    assert (found["DC"].disabled, found["DC"].origin) == (True, "training")
+    assert (found["DC"].disabled, found["DC"].origin) == (True, "hand")
 
 
 def test_a_merge_adds_evidence_and_keeps_apart_actions_that_differ():

@@ -66,8 +66,7 @@ def test_sampler_and_trainer_agree_with_the_model_follow_the_image_and_encode_it
     problems += [] if real else [asking(noise(2, 56, 140), noise(3)), asking()]
     prompts = [prompter.prompt(problem) for problem in problems]
     inputs = [
-        dict(p.pictures.inputs) if p.pictures else {"input_ids": torch.tensor([p.ids])}
-        for p in prompts
+        p.pictures.inputs() if p.pictures else {"input_ids": torch.tensor([p.ids])} for p in prompts
     ]
     encodings = []
     hook = next(iter(tower(model).values())).register_forward_hook(lambda *_: encodings.append(1))

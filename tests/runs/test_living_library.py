@@ -199,3 +199,31 @@ def test_a_merge_keeps_the_comments_of_both(tmp_path):
     text = (tmp_path / "c.toml").read_text()
     assert all(part in text for part in ("# Mine.", "# Yours.", '["Look"]  # Good.'))
     assert len(load_library(tmp_path / "c.toml").templates) == 2
+
+
+def test_edits_of_both_files_add_up_and_one_made_between_stages_is_not_missed(recipe, tmp_path):
+    source, own = tmp_path / "mine.toml", tmp_path / "run" / "library.toml"
+    edits = {1: lambda: own.write_text(MINE.replace('t = "Add"', 't = "Sum"'))}
+    edits[2] = lambda: source.write_text(source.read_text() + "# Only a comment.")
+    overrides = rl(tmp_path, rewards=at_steps(edits))
+    stratagem.run(recipe, tmp_path / "run", overrides | {"stages.rl": None})
+    source.write_text(MINE.replace('t = "Look"', 't = "See"'))
+    stratagem.run(recipe, tmp_path / "run", overrides)
+    assert [action.prompt for action in load_library(own).actions.values()] == ["Sum", "See"]
+
+
+def test_a_mined_template_that_is_deleted_stays_out_when_the_stage_is_made_longer(recipe, tmp_path):
+    with ChatApi(lambda _: "Look") as api:
+        keys = {"guidance": {"growth": "model", "miner": api.url}, "method": "plain"}
+        stratagem.run(recipe, tmp_path / "run", rl(tmp_path, steps=2, **keys))
+        assert [t.name for t in load_library(tmp_path / "run").templates] == ["Add", "Look"]
+        file, api.reply = tmp_path / "run" / "library.toml", lambda _: "Add"
+        file.write_text(file.read_text().rpartition("[[templates]]")[0])
+        stratagem.run(recipe, tmp_path / "run", rl(tmp_path, steps=3, **keys))
+    assert [t.name for t in load_library(tmp_path / "run").templates] == ["Add"]
+
+
+def test_a_grown_library_that_was_edited_is_not_overwritten(tmp_path):
+    growing(tmp_path, "111")
+    (tmp_path / "grown-1.toml").write_text("# Mine now.")
+    assert growing(tmp_path, "111")[0]["library"] == "grown-2.toml"

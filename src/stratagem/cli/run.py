@@ -87,7 +87,7 @@ def _print_outcome(out: Path, summary: dict[str, Any]) -> None:
         say()
     if model := folder.trained_model():
         say(f"The trained model is in {model}. To use it with its prompts, give --model {out}.")
-    say(f"The results are in {out / 'summary.json'}.")
+    say(f"The results are in {out / 'summary.json'}. Open {out / 'report.html'} to see them.")
 
 
 def _data_report(stage: dict[str, Any]) -> str:

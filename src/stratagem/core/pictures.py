@@ -2,17 +2,20 @@
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from torch import Tensor
 
 from stratagem.core.errors import StratagemError
+from stratagem.core.seeds import fingerprint
 
 # Each of these is held to a plain forward pass by the tests.
 VISION_TYPES = ("idefics3", "qwen2_5_vl")
+_PREVIEW_PIXELS = 420
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +34,8 @@ class Pictures:
     files: tuple[bytes, ...]
     bare_ids: tuple[int, ...] = ()
     """The prompt with one placeholder for each image, for an engine that expands them itself."""
-    inputs: Mapping[str, Tensor] = field(default_factory=dict)
+    inputs: Callable[[], Mapping[str, Tensor]] = dict
+    """Made again when they are needed, as pixels take far more memory than files."""
     encoded: Encoded | None = None
 
     def images(self) -> list[Any]:
@@ -62,6 +66,20 @@ def read_images(images: Sequence[str | bytes], place: str = "") -> tuple[bytes, 
     return tuple(files)
 
 
+def keep_previews(images: Sequence[str | bytes], folder: Path) -> dict[str, list[str]]:
+    """Small copies for the report, which reads only the run folder. Returns a record's key."""
+    names = [f"{fingerprint(image)}.jpg" for image in images]
+    for name, image in zip(names, images, strict=True):
+        if not (path := folder / "images" / name).exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            preview = _decoded(read_images([image])[0])
+            preview.thumbnail((_PREVIEW_PIXELS, _PREVIEW_PIXELS))
+            # Another rank may be writing the same one.
+            preview.save(partial := path.with_suffix(f".{uuid4().hex}"), "JPEG", quality=80)
+            partial.replace(path)
+    return {"images": names} if names else {}
+
+
 def _decoded(file: bytes) -> Any:
     from PIL import Image, ImageOps
 
@@ -84,8 +102,10 @@ class Eyes:
         self.placeholder = tokenizer.convert_ids_to_tokens(config.image_token_id)
         self.placeholder_ids = {config.image_token_id, getattr(config, "video_token_id", None)}
 
-    def expand(self, text: str, pictures: Pictures, options: Mapping[str, Any]) -> tuple[int, ...]:
-        """Fill in what the model takes for `pictures`, and return the prompt's ids."""
+    def expand(
+        self, text: str, pictures: Pictures, options: Mapping[str, Any]
+    ) -> dict[str, Tensor]:
+        """What the model takes for this prompt, its `input_ids` among it."""
         if text.count(self.placeholder) != len(pictures.files):
             raise StratagemError(
                 f"The chat template gave {text.count(self.placeholder)} places for "
@@ -96,8 +116,7 @@ class Eyes:
             found = self.processor(
                 text=text, images=[images], add_special_tokens=False, return_tensors="pt", **options
             )
-            pictures.inputs = dict(found)
-            return tuple(found["input_ids"][0].tolist())
+            return dict(found)
         found = self.processor(images=images, return_tensors="pt", **options)
         counts = (found["image_grid_thw"].prod(-1) // self.processor.merge_size**2).tolist()
         first, *rest = text.split(self.placeholder)
@@ -106,5 +125,4 @@ class Eyes:
         )
         ids = self.tokenizer(text, add_special_tokens=False, return_tensors="pt")["input_ids"]
         kinds = (ids == self.tokenizer.convert_tokens_to_ids(self.placeholder)).int()
-        pictures.inputs = {**found, "input_ids": ids, "mm_token_type_ids": kinds}
-        return tuple(ids[0].tolist())
+        return {**found, "input_ids": ids, "mm_token_type_ids": kinds}

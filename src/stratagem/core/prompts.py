@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, Self
 
 from jinja2 import TemplateError
@@ -118,7 +118,8 @@ class Prompter:
 
         assert self.eyes
         pictures = Pictures(read_images(images), self._encode(text))
-        ids = self.eyes.expand(text, pictures, self.format.image_options)
+        pictures.inputs = partial(self.eyes.expand, text, pictures, self.format.image_options)
+        ids = tuple(pictures.inputs()["input_ids"][0].tolist())
         return Span(role="prompt", ids=ids, text=text, pictures=pictures)
 
     def _plain(self, text: str) -> Span:

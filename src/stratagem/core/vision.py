@@ -72,12 +72,11 @@ def _encoded(model: Any, pictures: Pictures) -> Encoded:
 
     device = model.get_input_embeddings().weight.device
     with torch.inference_mode(False), torch.no_grad():
-        inputs = {name: tensor.to(device) for name, tensor in pictures.inputs.items()}
+        inputs = {name: tensor.to(device) for name, tensor in pictures.inputs().items()}
         with text_half(model).register_forward_pre_hook(catch, with_kwargs=True), suppress(_Caught):
             model.base_model(**inputs, use_cache=False)
         places = (inputs["input_ids"][0] == model.config.image_token_id).nonzero()[:, 0]
         grid = caught.get("position_ids")
         positions = grid[-3:, 0] if grid is not None and grid.ndim == 3 else None
         pictures.encoded = Encoded(caught["inputs_embeds"][0, places], places, positions)
-    pictures.inputs = {}
     return pictures.encoded

@@ -50,11 +50,15 @@ class Worklog:
         `in_order`, by the first rank."""
         own, self._added = ranks.share(items), []
         if in_order:
-            own, at_once = [] if ranks.rank() else items, 1
+            own, at_once = items, 1
         with progress(label, len(own), at_once=together or at_once) as advance:
 
             async def counted(item: T) -> None:
-                await work(item)
+                if not (in_order and ranks.rank()):
+                    await work(item)
+                if in_order:
+                    # No rank waits for longer than one item.
+                    ranks.gather(None)
                 advance()
 
             await for_each(own, counted, at_once)

@@ -7,6 +7,8 @@ from itertools import product
 from typing import Any
 
 from stratagem.core import ranks
+from stratagem.core.errors import StratagemError
+from stratagem.core.pictures import keep_previews
 from stratagem.core.problem import Problem
 from stratagem.core.sampler import Memo
 from stratagem.core.seeds import derive_seed, fingerprint
@@ -21,7 +23,7 @@ from stratagem.evaluation.sample import solved
 from stratagem.evaluation.steering import Steering
 from stratagem.methods.templates.curator import Curator
 from stratagem.methods.templates.library import Library
-from stratagem.methods.templates.library_file import save_library
+from stratagem.methods.templates.library_file import as_text
 from stratagem.strategies import STRATEGIES, Tools
 
 logger = logging.getLogger(__name__)
@@ -64,7 +66,7 @@ class Evaluator:
             if config.growth:
                 [name] = settings
                 library = await self._grow(data, problems, name, known[name], config, label)
-                growth = self._keep(library, len(results))
+                growth = self._keep(library)
             else:
                 note(await self._sample(data, problems, settings, known, config, label))
             found = [
@@ -129,6 +131,10 @@ class Evaluator:
     ) -> Library:
         """Each problem meets the library that those before it have left. A stored sample counts
         only if it met the same."""
+        if episode_of(problems[0]):
+            raise StratagemError(
+                f"A library cannot grow on the episodes of {data}. Leave out growth."
+            )
         [setting], curator = (
             config.settings(),
             Curator(self.tools.library, config, self.tools.encoder),
@@ -168,16 +174,15 @@ class Evaluator:
             "number": number,
             "question": problem.statement(),
             "gold": problem.answer,
+            **(keep_previews(problem.images, self.folder.path) if self.folder else {}),
             **found,
         }
 
-    def _keep(self, library: Library, number: int) -> dict[str, Any]:
+    def _keep(self, library: Library) -> dict[str, Any]:
         sizes = [len(each.templates) for each in (self.tools.library, library)]
         if not self.folder:
             return {"library_size": sizes}
-        file = self.folder.path / f"grown-{number + 1}.toml"
-        ranks.once(lambda: save_library(library, file))
-        return {"library_size": sizes, "library": file.name}
+        return {"library_size": sizes, "library": self.folder.keep(as_text(library))}
 
     def _conditions(self, setting: Setting) -> dict[str, Any]:
         return {

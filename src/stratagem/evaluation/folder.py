@@ -1,13 +1,14 @@
 """An evaluation's folder: `samples.jsonl` as they arrive, and `evaluation.json` with results."""
 
 from collections.abc import Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from stratagem.core import ranks
 from stratagem.core.config import differences
 from stratagem.core.errors import StratagemError
-from stratagem.core.files import Journal, read_json, write_json
+from stratagem.core.files import Journal, read_json, write_json, write_text
 
 FORMAT = 1
 FILE = "evaluation.json"
@@ -22,6 +23,17 @@ class EvaluationFolder:
 
     def write(self, results: Sequence[Mapping[str, Any]]) -> None:
         ranks.once(lambda: self._write(results))
+
+    def keep(self, library: str) -> str:
+        """The name under which a grown library is stored. None is overwritten: it may be edited."""
+
+        def write() -> str:
+            files = (self.path / f"grown-{number}.toml" for number in count(1))
+            file = next(f for f in files if not f.exists() or f.read_bytes() == library.encode())
+            write_text(file, library)
+            return file.name
+
+        return ranks.once(write)
 
     def _check(self) -> None:
         path, conditions = self.path, self.conditions

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from stratagem.core import ranks
+from stratagem.core.errors import StratagemError
 from stratagem.core.files import locked
 from stratagem.core.hardware import out_of_memory_explained
 from stratagem.grading import Grader
+from stratagem.report import write_report
 from stratagem.runs.folder import RunFolder
 from stratagem.runs.memory import warn_unless_it_fits
 from stratagem.runs.preflight import Preflight
@@ -43,6 +45,8 @@ def run(
             folder.begin(checked.recipe, checked.data)
 
         ranks.once(begin)
+        # A run that fails or is stopped gets its report too.
+        stack.callback(_report, folder.path)
         stages, done = Stages(checked, folder), ranks.once(folder.summary)["stages"]
         for name, stage in checked.recipe.stages.items():
             if name in done:
@@ -53,6 +57,14 @@ def run(
             results["seconds"] = round(time.monotonic() - started, 1)
             ranks.once(partial(folder.finish_stage, name, results))
         return ranks.once(folder.summary)
+
+
+def _report(folder: Path) -> None:
+    try:
+        if not ranks.rank():
+            write_report([folder], folder / "report.html")
+    except (StratagemError, OSError) as error:
+        logger.warning("The report was not written: %s", error)
 
 
 def check_run(recipe: str | Path, out: Path | None, overrides: Mapping[str, Any]) -> Preflight:

@@ -16,6 +16,7 @@ from stratagem.evaluation.results import pooled, without_scores
 from stratagem.methods.plans.dataset import synthesize
 from stratagem.methods.plans.synthesis import FROM_DATA, Synthesis
 from stratagem.methods.templates.library_file import library_text, load_library, save_library
+from stratagem.methods.templates.watch import adopted_copy
 from stratagem.methods.writer import Writer
 from stratagem.runs.folder import RunFolder
 from stratagem.runs.origin import Origin
@@ -115,4 +116,5 @@ class Stages:
 
     def _adopt(self, library: Path) -> None:
         """Copied as text, to keep its comments."""
-        write_text(self.folder.library, library_text(library))
+        for copy in (adopted_copy(self.folder.library), self.folder.library):
+            write_text(copy, library_text(library))

@@ -72,23 +72,23 @@ class TrainingStage:
         if stage.method == "plans":
             method = partial(method, config=stage.plans)
         if stage.needs_library:
-            watch = Watch(self._library_files())
+            watch = self._watch()
             method = self._guided(stage, watch, None if stage.method == "templates" else method)
         loop = RL(self._model(stage), self.checked.train, stage, self._setup(), method)
         results, steps = self._train(loop)
         if watch and isinstance(loop.method, Guided):
-            results["templates"] = len(watch.hand_back(loop.method.curator.library).templates)
+            library = watch.hand_back(loop.method.curator.library, loop.steps)
+            results["templates"] = len(library.templates)
         return results | {
             **({"plans": True} if stage.method == "plans" else {}),
             "sampled_tokens": sum(step["tokens"]["sampled"] for step in steps),
             "no_signal": fmean(step["no_signal"] for step in steps),
         }
 
-    def _library_files(self) -> dict[str, Path]:
-        """A person may edit the run's copy, or the file that it was taken from."""
+    def _watch(self) -> Watch:
         stages = self.checked.recipe.stages.values()
-        named = [stage.file for stage in stages if isinstance(stage, LibraryStage) and stage.file]
-        return {"run": self.folder.library, **({"source": Path(named[0])} if named else {})}
+        named = (Path(s.file) for s in stages if isinstance(s, LibraryStage) and s.file)
+        return Watch(self.folder.library, next(named, None), self.folder.path / self.name)
 
     def _guided(
         self, stage: RLStage, watch: Watch, inner: Callable[[Writer], Method] | None

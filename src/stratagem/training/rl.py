@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from stratagem.core import ranks
+from stratagem.core.pictures import keep_previews
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed
 from stratagem.core.tasks import all_of
@@ -122,7 +123,12 @@ class RL(Loop):
     def _records(self, slots: Sequence[int], groups: Sequence[Group]) -> list[Metrics]:
         most = self.config.logged_problems
         own = [
-            [rollout.record() for rollout in group] if most is None or slot < most else []
+            [
+                r.record() | keep_previews(r.trajectory.problem.images, self.setup.folder)
+                for r in group
+            ]
+            if most is None or slot < most
+            else []
             for slot, group in zip(slots, groups, strict=True)
         ]
         return [record for group in ranks.unshare(own, everywhere=False) for record in group]

@@ -14,7 +14,6 @@ Observation = dict[str, Any]
 `question` and perhaps `example`."""
 
 _NEGLIGIBLE = 0.01
-_EDITABLE = ("pcc", "subquestions", "pinned", "disabled", "questions", "example", "origin")
 
 
 def recorded(library: Library, observations: Sequence[Observation], fade: float) -> Library:
@@ -78,17 +77,18 @@ def edited(live: Library, before: Library, after: Library) -> Library:
             # One that growth dropped comes back only if the person touched it.
             templates |= {} if old.get(name) == template else {name: template}
             continue
-        was = old.get(name)
-        changed = [
-            k
-            for k in _EDITABLE
-            if (getattr(was, k) != getattr(template, k) if was else k in template.model_fields_set)
-        ]
+        was, stated = old.get(name), {*template.model_fields_set, "origin"}
+        changed = [k for k, v in template if (getattr(was, k) != v if was else k in stated)]
         templates[name] = templates[name].but(**{key: getattr(template, key) for key in changed})
-    valid = tuple(t for t in templates.values() if not why_invalid(after.actions, t.actions))
-    usable = any(not template.disabled for template in valid)
+    actions = {
+        n: a for n, a in live.actions.items() if n in after.actions or n not in before.actions
+    }
+    actions |= {n: a for n, a in after.actions.items() if before.actions.get(n) != a}
+    valid = tuple(t for t in templates.values() if not why_invalid(actions, t.actions))
+    if all(template.disabled for template in valid):
+        return after
     return live.but(
-        pcc=after.pcc, actions=after.actions, templates=valid if usable else after.templates
+        pcc=live.pcc if after.pcc == before.pcc else after.pcc, actions=actions, templates=valid
     )
 
 

@@ -51,7 +51,9 @@ class Curator:
         if correct and self.config.growth:
             actions, mined = self.library.actions, None
             if self.config.growth == "model" and miner:
-                mined = await mining.by_model(actions, trajectory.response, miner)
+                mined = await mining.by_model(
+                    actions, trajectory.plan or trajectory.response, miner
+                )
                 seen["unparsed"] = mined is None
             seen["mined"] = mined = mined or mining.by_keywords(actions, trajectory)
             seen["subquestions"] = await self.complexity.of(problem, writer, "subquestions")

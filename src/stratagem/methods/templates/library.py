@@ -29,7 +29,7 @@ class Template(Config):
     """Their mean count of sub-questions; pcc stands in without one."""
     origin: Provenance = "hand"
     pinned: bool = False
-    """It is retrieved for every problem, and never makes room for another."""
+    """It is retrieved before any other, and never makes room for another."""
     disabled: bool = False
     """It is never retrieved, and mining does not bring it back."""
     support: int = Field(default=0, ge=0)
@@ -50,6 +50,8 @@ class Template(Config):
 
     def joined(self, other: "Template") -> "Template":
         """With the evidence of `other`, which has the same actions."""
+        if other.origin == "hand" and self.origin != "hand":
+            return other.joined(self)
         own, added = max(self.support, 1), max(other.support, 1)
 
         def mean(first: float | None, second: float | None) -> float | None:

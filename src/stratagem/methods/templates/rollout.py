@@ -104,7 +104,9 @@ class Guided(Method):
         self.curator.restore(state)
         self.steps = state["steps"]
         if self.watch:
-            self.watch.texts = state["files"]
+            self.curator.library = self.watch.resumed(
+                self.curator.library, state["files"], self.steps
+            )
         if self.inner:
             self.inner.restore(state["inner"])
 

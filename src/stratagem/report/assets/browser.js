@@ -1,0 +1,78 @@
+const PAGE = 6;
+const VERDICTS = { correct: "right", wrong: "wrong", no_answer: "no answer", timeout: "too costly to grade" };
+
+function spanText(spans) {
+  return html("div", { class: "text" }, spans.map(span =>
+    html("span", { class: `span role-${span.role}${span.sampled ? "" : " injected"}`, title: span.role }, withMaths(span.text))));
+}
+
+// A chain from a model that plans is one span, which is cut here at its boundary.
+function withPlanApart(spans) {
+  if (!spans[0]?.text.startsWith("<EXPLORATION>")) return spans;
+  return spans.flatMap(span => {
+    const at = span.role === "step" ? span.text.indexOf("<EXECUTION>") : -1;
+    return at < 0 ? [span] : [{ ...span, role: "plan", text: span.text.slice(0, at) }, { ...span, role: "execution", text: span.text.slice(at) }];
+  });
+}
+
+function response(trajectory) {
+  const spans = withPlanApart(trajectory.spans), plan = spans.findLastIndex(span => span.role === "plan");
+  if (plan < 0 || !spans.some(span => span.role === "execution")) return spanText(spans);
+  return html("div", { class: "pair" }, spanText(spans.slice(0, plan + 1)), spanText(spans.slice(plan + 1)));
+}
+
+function question(trajectory, stage) {
+  return [
+    html("div", { class: "text" }, withMaths(trajectory.question ?? `Problem ${trajectory.problem}`)),
+    (trajectory.images ?? []).map(name => Object.hasOwn(stage.images, name) && html("img", { src: `data:image/jpeg;base64,${stage.images[name]}`, alt: "The problem's image" })),
+  ];
+}
+
+function facts(t) {
+  const number = value => (value === null ? "none" : String(+value.toFixed(3)));
+  return html("div", { class: "facts" }, html("span", { class: t.status }, VERDICTS[t.status] ?? t.status), [
+    t.step && `step ${t.step}`, t.strategy && setting(t), t.template && `template ${t.template}`,
+    t.answer !== null && `answer ${t.answer}`, t.gold && `gold ${t.gold}`, t.truncated && "truncated",
+    t.rewards && `rewards: ${Object.entries(t.rewards).map(([name, value]) => `${name} ${number(value)}`).join(", ")}`,
+    "advantage" in t && `advantage ${number(t.advantage)}`,
+    t.actions && `the last turn of: ${t.actions.map(name => name ?? "(invalid)").join(", ")}`,
+  ].filter(Boolean).map(text => html("span", {}, text)));
+}
+
+function listing(stage) {
+  const all = stage.trajectories, wanted = {}, list = html("div", { class: "trajectories" });
+  function draw(limit = PAGE) {
+    const found = all.filter(t => Object.entries(wanted).every(([key, value]) => value === null || t[key] === value));
+    const more = html("button", {}, "Show more");
+    more.addEventListener("click", () => draw(limit + 3 * PAGE));
+    const sample = all.length < stage.total ? `, a sample of the ${stage.estimated ? "roughly " : ""}${whole(stage.total)} that were stored` : "";
+    list.replaceChildren(html("div", {}, note(`${whole(found.length)} match, of ${whole(all.length)}${sample}.`),
+      found.slice(0, limit).map(t => html("div", { class: "card" }, facts(t), question(t, stage), response(t))), found.length > limit && more));
+  }
+  const filters = [["Step", "step"], ["Strategy", "strategy"], ["Template", "template"], ["Verdict", "status"]].map(([label, key]) => {
+    const values = unique(all.map(t => t[key]).filter(Boolean));
+    const options = [[null, "any"], ...values.map(value => [value, String(key === "status" ? VERDICTS[value] ?? value : value)])];
+    return values.length > 1 && choice(label, options, value => { wanted[key] = value; draw(); });
+  });
+  draw();
+  return [html("div", { class: "filters" }, filters), list];
+}
+
+function browser(run) {
+  const stages = run.stages.filter(stage => stage.trajectories?.length).sort((a, b) => (b.kind === "rl") - (a.kind === "rl"));
+  const roles = unique(stages.flatMap(stage => stage.trajectories.flatMap(t => withPlanApart(t.spans).map(span => span.role)))).filter(role => role !== "cue");
+  return stages.length > 0 && [
+    html("h2", {}, "Trajectories"),
+    html("div", { class: "legend" }, roles.map(role => html("span", { class: `span role-${role}` }, ` ${role} `)), html("span", { class: "injected" }, "injected, not sampled")),
+    switcher("Stage", stages.map(stage => [stage, stage.name]), listing),
+  ];
+}
+
+function beforeAndAfter(run) {
+  const stages = run.stages.filter(stage => stage.kind === "eval" && stage.trajectories?.length), [first, last] = [stages[0], stages.at(-1)];
+  const pairs = first === last ? [] : first.trajectories.map(t => [t, last.trajectories.find(other => other.key === t.key)]).filter(([, after]) => after);
+  const label = ([before, after]) => `${VERDICTS[before.status]} → ${VERDICTS[after.status]}: ${(before.question ?? before.problem).slice(0, 60)}`;
+  const side = (stage, t) => html("div", { class: "card" }, html("b", {}, stage.name), facts(t), response(t));
+  const draw = ([before, after]) => [question(before, first), html("div", { class: "pair" }, side(first, before), side(last, after))];
+  return pairs.length > 0 && [html("h2", {}, "One problem, before and after"), switcher("Problem", pairs.map(pair => [pair, label(pair)]), draw)];
+}

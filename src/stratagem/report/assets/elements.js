@@ -1,0 +1,50 @@
+"use strict";
+// Text from a run only ever becomes text nodes.
+
+const DATA = JSON.parse(document.getElementById("data").textContent);
+const FORMULAS = new Map(Object.entries(DATA.formulas));
+// The pattern of maths.py.
+const FORMULA = /(\$\$[^$]{1,600}\$\$|\$(?![\d.,]+[\s.,?]+[A-Za-z]{2})[^$\n]{1,300}\$|\\\([^\n]{1,300}?\\\)|\\\[[\s\S]{1,600}?\\\]|\\boxed\{(?:[^{}]|\{[^{}]*\}){0,200}\})/;
+
+function build(namespace, tag, attributes, children) {
+  const element = document.createElementNS(`http://www.w3.org/${namespace}`, tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children.flat(Infinity).filter(child => child || child === 0));
+  return element;
+}
+
+const html = (tag, attributes = {}, ...children) => build("1999/xhtml", tag, attributes, children);
+const svg = (tag, attributes = {}, ...children) => build("2000/svg", tag, attributes, children);
+const note = (...text) => html("p", { class: "soft" }, text);
+const unique = values => [...new Set(values)];
+const percent = value => `${(100 * value).toFixed(1)}%`;
+const whole = value => Math.round(value).toLocaleString("en");
+const between = ([low, high]) => `${percent(low)} to ${percent(high)}`;
+const duration = seconds => (seconds < 90 ? `${whole(seconds)} s` : seconds < 5400 ? `${(seconds / 60).toFixed(1)} min` : `${(seconds / 3600).toFixed(1)} h`);
+
+function mathml(tree) {
+  return typeof tree === "string" ? tree : build("1998/Math/MathML", tree[0], tree[1], tree[2].map(mathml));
+}
+
+function withMaths(text) {
+  return text.split(FORMULA).map(part => (FORMULAS.has(part) ? mathml(FORMULAS.get(part)) : part));
+}
+
+function table(header, rows) {
+  const line = (tag, cells) => html("tr", {}, cells.map(cell => html(tag, {}, cell)));
+  return html("div", { class: "scroll" }, html("table", {}, line("th", header), rows.map(row => line("td", row))));
+}
+
+// `options` are [value, label] pairs; `changed` gets the value.
+function choice(label, options, changed) {
+  const select = html("select", { name: label }, options.map(([, text], at) => html("option", { value: at }, text)));
+  select.addEventListener("change", () => changed(options[select.value][0]));
+  return html("label", {}, label, select);
+}
+
+// A choice, and below it whatever `draw` makes of the chosen value.
+function switcher(label, options, draw) {
+  const shown = html("div", {}, draw(options[0][0]));
+  const control = choice(label, options, value => shown.replaceChildren(html("div", {}, draw(value))));
+  return [options.length > 1 && html("div", { class: "filters" }, control), shown];
+}

@@ -1,0 +1,49 @@
+const TEMPLATES_SHOWN = 60;
+
+function templates(run) {
+  const steps = run.stages.filter(stage => stage.kind === "rl").flatMap(stage => stage.metrics);
+  const over = (name, key) => steps.map((step, at) => [at + 1, step[`templates.${name}.${key}`]]);
+  const all = run.library.templates.map(template => ({ ...template, name: template.actions.join(">") })).sort((a, b) => b.uses - a.uses);
+  const most = all.flatMap(({ name }) => over(name, "rollouts")).reduce((a, [, n]) => Math.max(a, n ?? 0), 1);
+  const trend = ({ name, uses }) => (uses ? [
+    sparkline(over(name, "rollouts").map(([step, n]) => [step, n ?? 0]), most, steps.length),
+    sparkline(over(name, "hit_rate").filter(([, rate]) => rate !== undefined), 1, steps.length),
+  ] : ["", ""]);
+  return [
+    table(["Action", "Written into the response"], Object.entries(run.library.actions).map(([name, action]) => [name, action.prompt])),
+    table(["Template", "Origin", "PCC", "Support", "Uses", "Right", "Use over the steps", "Success, 0 to 100%"],
+      all.slice(0, TEMPLATES_SHOWN).map(t => [
+        t.actions.join(" → ") + (t.pinned ? " (pinned)" : "") + (t.disabled ? " (disabled)" : ""),
+        t.origin, t.pcc.toFixed(1), t.support, whole(t.uses), t.uses ? percent(t.successes / t.uses) : "", ...trend(t),
+      ])),
+    all.length > TEMPLATES_SHOWN && note(`These are the ${TEMPLATES_SHOWN} most used of ${all.length}.`),
+  ];
+}
+
+// `path` is what is left of the best trace's actions; null off that path.
+function searchNode(node, path) {
+  const voted = node.answer !== null && `; answers ${node.answer}${node.reward === null ? "" : ` with ${whole(100 * node.reward)}% of the votes`}`;
+  const children = node.children.map(child => searchNode(child, path?.[0] === child.action ? path.slice(1) : null));
+  return html("li", {},
+    html("div", { class: path ? "node chosen" : "node" }, html("b", {}, node.action ?? "Start"),
+      html("span", { class: "soft" }, ` ${node.visits} ${node.visits === 1 ? "visit" : "visits"}, value ${node.value.toFixed(2)}`, voted),
+      node.text && html("div", {}, node.text.length > 400 ? `${node.text.slice(0, 400)}…` : node.text)),
+    children.length > 0 && html("ul", {}, children));
+}
+
+function searchTree(search) {
+  return [
+    html("p", {}, search.question),
+    note(search.trace ? "The chosen path is green." : "No path reached the right answer."),
+    html("ul", { class: "tree" }, searchNode(search.tree, search.trace?.actions ?? null)),
+  ];
+}
+
+function library(run) {
+  const searches = run.stages.flatMap(stage => stage.searches ?? []);
+  return (run.library || searches.length > 0) && [
+    html("h2", {}, "The library"),
+    run.library && templates(run),
+    searches.length > 0 && [html("h3", {}, "A seed problem's search"), switcher("Seed problem", searches.map(each => [each, each.question.slice(0, 70)]), searchTree)],
+  ];
+}

@@ -1,0 +1,13 @@
+function details(run) {
+  const settings = Object.entries(run.recipe).map(([key, value]) => [key, JSON.stringify(value)]);
+  return [library(run), beforeAndAfter(run), browser(run), html("details", {}, html("summary", {}, "Every setting and version"), table(["Key", "Value"], settings))];
+}
+
+document.querySelector("main").append(html("div", {},
+  html("h1", {}, DATA.runs.map(run => run.name).join(", ")),
+  DATA.runs.map(answer),
+  costs(),
+  curves("sft", "Supervised training"),
+  curves("rl", "Reinforcement learning"),
+  SEVERAL && html("h2", {}, "One run in detail"),
+  switcher("Run", DATA.runs.map(run => [run, run.name]), details)));

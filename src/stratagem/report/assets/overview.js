@@ -1,0 +1,86 @@
+const SEVERAL = DATA.runs.length > 1;
+const named = (run, stage) => (SEVERAL ? `${run.name}: ${stage.name}` : stage.name);
+const setting = result => (result.budget > 1 ? `${result.strategy} ×${result.budget}` : result.strategy);
+const signed = value => `${value < 0 ? "−" : "+"}${Math.abs(100 * value).toFixed(1)}`;
+
+function headline(run) {
+  return (run.comparison?.benchmarks ?? []).map(row => [
+    html("p", { class: "headline" }, "Accuracy went from ", html("b", {}, percent(row.a.accuracy)), " to ", html("b", {}, percent(row.b.accuracy)),
+      row.significant ? "." : ", which is within the noise."),
+    note(`${signed(row.difference)} points from '${run.comparison.first}' to '${run.comparison.last}' (95% interval ${row.ci95.map(signed).join(" to ")}, `,
+      `p = ${row.p_value.toPrecision(2)}), paired over ${whole(row.problems)} problems of ${row.data}.`),
+  ]);
+}
+
+function intervalBar(result) {
+  const x = value => 4 + 132 * value;
+  return svg("svg", { width: 140, height: 14 },
+    svg("line", { x1: x(0), x2: x(1), y1: 7, y2: 7, stroke: "#dde2e8" }),
+    svg("line", { x1: x(result.ci95[0]), x2: x(result.ci95[1]), y1: 7, y2: 7, stroke: "#9cc7e0", "stroke-width": 6 }),
+    svg("circle", { cx: x(result.accuracy), cy: 7, r: 3.5, fill: colour(0) }));
+}
+
+function planNote(stage, result) {
+  const loss = (name, what) => result.steering?.[name] && ` ${what} costs ${(100 * result.steering[name].loss).toFixed(1)} points.`;
+  return "adherence" in result && note(`${stage.name}: ${percent(result.well_formed)} well formed, adherence ${result.adherence.toFixed(2)}.`,
+    loss("swapped", "Another problem's plan"), loss("corrupted", "A corrupted plan"));
+}
+
+function work(stage) {
+  if (!stage.done) return stage.metrics?.length ? `stopped or running, after step ${stage.metrics.at(-1).step}` : "not finished";
+  if (stage.kind === "synthesis") return `kept ${whole(stage.kept)} of ${whole(stage.problems)}`;
+  if (stage.kind === "library") return `${stage.templates} templates${stage.seeds ? `; solved ${stage.solved} of ${stage.seeds}` : ""}`;
+  return stage.kind === "eval" ? `${whole(stage.results[0].problems)} problems` : `${whole(stage.steps)} steps`;
+}
+
+function answer(run) {
+  const rows = run.stages.flatMap(stage => (stage.results ?? []).map(result => [stage, result]));
+  const sources = unique(rows.map(([, result]) => result.data)).length > 1;
+  const count = value => (value ? whole(value) : "");
+  const sampled = stage => stage.sampled_tokens ?? (stage.results ?? []).reduce((sum, r) => sum + r.tokens_per_problem * r.problems * r.samples, 0);
+  return [
+    SEVERAL && html("h2", {}, run.name),
+    note(run.model),
+    headline(run),
+    run.warnings.map(text => html("p", { class: "warning" }, text)),
+    rows.length > 0 && table(["Stage", ...(sources ? ["Data"] : []), "Accuracy", "95% interval", "0 to 100%", "Strategy", "Tokens a problem"],
+      rows.map(([stage, r]) => [stage.name, ...(sources ? [r.data] : []), html("b", {}, percent(r.accuracy)), between(r.ci95), intervalBar(r), setting(r), whole(r.tokens_per_problem)])),
+    rows.filter(([stage]) => stage.results.length === 1).map(row => planNote(...row)),
+    run.stages.length > 1 && table(["Stage", "Time", "Work", "Tokens sampled", "Tokens trained"],
+      run.stages.map(stage => [stage.name, stage.seconds === undefined ? "" : duration(stage.seconds), work(stage), count(sampled(stage)), count(stage.trained_tokens)])),
+  ];
+}
+
+const CURVES = {
+  rl: [
+    ["accuracy", "Right answers", true], ["validation.accuracy", "Validation accuracy", true], ["reward", "Reward"],
+    ["no_signal", "Groups without signal", true], ["length", "Tokens a rollout"], ["truncated", "Truncated", true],
+    ["entropy", "Entropy, nats a token"], ["entropy_by_role.plan", "Entropy of plans"], ["entropy_by_role.execution", "Entropy of executions"],
+    ["well_formed", "Well formed", true], ["kl", "KL from the start"], ["grad_norm", "Gradient norm"],
+  ],
+  sft: [["loss", "Loss"], ["validation.accuracy", "Validation accuracy", true], ["grad_norm", "Gradient norm"]],
+};
+
+function curves(kind, title) {
+  const stages = DATA.runs.flatMap(run => run.stages.filter(s => s.kind === kind && s.metrics.length).map(s => [run, s]));
+  const points = (stage, key) => stage.metrics.filter(step => typeof step[key] === "number").map(step => ({ x: step.step, y: step[key] }));
+  const charts = CURVES[kind].map(([key, name, shares]) => chart(name, stages.map(([, stage]) => ({ points: points(stage, key) })), { shares }));
+  return stages.length > 0 && [html("h2", {}, title), stages.length > 1 && legend(stages.map(pair => named(...pair))), html("div", { class: "charts" }, charts)];
+}
+
+function costs() {
+  const rows = DATA.runs.flatMap(run => run.stages.flatMap(stage => (stage.results ?? []).map(result => ({ ...result, stage: named(run, stage) }))));
+  const figures = unique(rows.map(row => row.data)).map(data => {
+    const own = rows.filter(row => row.data === data), stages = unique(own.map(row => row.stage));
+    if (unique(own.map(setting)).length < 2) return null;
+    const label = row => (stages.length > 1 ? `${row.stage}, ${row.strategy}` : row.strategy);
+    const beaten = row => own.some(o => o.accuracy >= row.accuracy && o.tokens_per_problem <= row.tokens_per_problem && (o.accuracy > row.accuracy || o.tokens_per_problem < row.tokens_per_problem));
+    const names = unique(own.map(label));
+    const series = names.map(name => ({
+      points: own.filter(row => label(row) === name).map(row => ({ x: row.tokens_per_problem, y: row.accuracy, low: row.ci95[0], high: row.ci95[1], ring: !beaten(row), label: `${setting(row)}: ${percent(row.accuracy)}` })),
+    }));
+    const size = innerWidth < 600 ? { height: 260 } : { width: 720, height: 340 };
+    return [chart(data, series, { x: "tokens written for a problem", shares: true, ...size }), legend(names)];
+  }).filter(Boolean);
+  return figures.length > 0 && [html("h2", {}, "Accuracy against tokens"), note("Rings mark the Pareto front, lines join a strategy's budgets, and bars are 95% intervals."), figures];
+}

@@ -1,0 +1,102 @@
+"""What a report shows of one run, finished or not, or of one evaluation."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from stratagem.core.config import flatten
+from stratagem.core.errors import StratagemError
+from stratagem.core.files import read_json, read_text
+from stratagem.evaluation.comparison import compare_results
+from stratagem.methods.templates.library_file import parse_library
+from stratagem.report.excerpts import evaluated, records, searched, trained
+from stratagem.report.findings import findings
+
+_NEWEST_FORMAT = 1
+_PROBLEMS_SHOWN = 120
+
+Document = dict[str, Any]
+
+
+def run_contents(folder: Path, name: str) -> Document:
+    summary, paths = _summary(folder)
+    stages = []
+    for stage, table in summary["recipe"]["stages"].items():
+        results = summary["stages"].get(stage)
+        found = {"name": stage, "kind": table["kind"], "done": results is not None}
+        found |= {key: value for key, value in (results or {}).items() if key != "results"}
+        if table["kind"] == "eval":
+            found["results"] = _evaluation(paths[stage])
+        elif table["kind"] in ("sft", "rl"):
+            found["metrics"] = [flatten(each) for each in records(paths[stage] / "metrics.jsonl")]
+        stages.append(found)
+
+    evaluations = [stage for stage in stages if stage.get("results")]
+    # The same problems in every evaluation, so that each can be seen before and after.
+    scored = [result["scores"] for stage in evaluations[:1] for result in stage["results"]]
+    keys = set(sorted({key for scores in scored for key in scores})[:_PROBLEMS_SHOWN])
+    for stage in stages:
+        path = paths[stage["name"]]
+        if stage["kind"] == "eval":
+            stage |= evaluated(path, keys)
+        elif stage["kind"] == "rl":
+            stage |= trained(path)
+        elif stage["kind"] == "library":
+            stage["searches"] = searched(path)
+    comparison = _comparison(evaluations)
+    for result in (result for stage in evaluations for result in stage["results"]):
+        del result["scores"]
+    library = _library(folder / "library.toml")
+    return {
+        "name": name,
+        "model": summary["recipe"]["model"],
+        "recipe": flatten(summary["recipe"]) | flatten(summary.get("versions", {}), "version."),
+        "stages": stages,
+        "comparison": comparison,
+        "library": library,
+        "warnings": findings(stages),
+    }
+
+
+def _summary(folder: Path) -> tuple[Document, dict[str, Path]]:
+    """An evaluation's own folder is read as a run of one stage."""
+    if (folder / "summary.json").is_file():
+        summary = read_json(folder / "summary.json", _NEWEST_FORMAT)
+        if "recipe" in summary:
+            return summary, {name: folder / name for name in summary["recipe"]["stages"]}
+    if (folder / "evaluation.json").is_file():
+        stored = read_json(folder / "evaluation.json", _NEWEST_FORMAT)
+        recipe = {
+            "model": stored["model"],
+            **stored["conditions"],
+            "stages": {"eval": {"kind": "eval"}},
+        }
+        return {"recipe": recipe, "stages": {"eval": {}} if stored["results"] else {}}, {
+            "eval": folder
+        }
+    raise StratagemError(
+        f"{folder} holds no run and no evaluation. Give the --out folder of `run` or `eval`."
+    )
+
+
+def _evaluation(folder: Path) -> list[Document]:
+    file = folder / "evaluation.json"
+    return read_json(file, _NEWEST_FORMAT)["results"] if file.is_file() else []
+
+
+def _comparison(evaluations: Sequence[Mapping[str, Any]]) -> Document | None:
+    if len(evaluations) > 1:
+        first, last = evaluations[0], evaluations[-1]
+        with suppress(StratagemError):
+            found = compare_results(first["results"], last["results"])
+            return {"first": first["name"], "last": last["name"], **found}
+    return None
+
+
+def _library(file: Path) -> Document | None:
+    """A person may be in the middle of an edit."""
+    with suppress(StratagemError):
+        library = parse_library(read_text(file), file)
+        return library.model_dump(mode="json", include={"actions", "templates"})
+    return None

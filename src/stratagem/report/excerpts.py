@@ -1,0 +1,124 @@
+"""Samples of a run's large files, read without going through all of them where that can be."""
+
+import base64
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from random import Random
+from typing import Any
+
+Record = dict[str, Any]
+
+_MOST_TRAJECTORIES = 600
+_MOST_CHARACTERS = 2_000_000
+_LONGEST_SPAN = 12_000
+_READ_WHOLE_BYTES = 20_000_000
+_SEARCHES_SHOWN = 12
+_IMAGES_SHOWN = 150
+_SHOWN = (
+    *("step", "problem", "key", "question", "images", "gold", "answer", "status"),
+    *("rewards", "advantage", "strategy", "budget", "actions"),
+)
+_KEY = re.compile(rb'"key": "(\w+)", "number": 0,')
+
+
+def records(path: Path) -> Iterator[Record]:
+    """A line that is being written, or is damaged, is passed over."""
+    if path.is_file():
+        with path.open("rb") as file:
+            yield from _parsed(file)
+
+
+def trained(folder: Path) -> Record:
+    path = folder / "trajectories.jsonl"
+    if not path.is_file():
+        return {}
+    size, random = path.stat().st_size, Random(0)
+    with path.open("rb") as file:
+        if size <= _READ_WHOLE_BYTES:
+            lines = file.readlines()
+            total = len(lines)
+        else:
+            # The line after a random place, whose own length did not decide that it was drawn.
+            found = {}
+            for place in sorted(random.randrange(size) for _ in range(_MOST_TRAJECTORIES)):
+                file.seek(place)
+                file.readline()
+                start = file.tell()
+                found[start] = file.readline()
+            lines = [line for line in found.values() if line]
+            total = round(size * len(lines) / max(sum(map(len, lines)), 1))
+    drawn = random.sample(range(len(lines)), min(len(lines), _MOST_TRAJECTORIES))
+    shown = _within_budget(_shown(record, record) for record in _parsed(lines[at] for at in drawn))
+    shown.sort(key=lambda each: (each["step"], each["problem"]))
+    return _excerpt(folder, shown) | {"total": total, "estimated": size > _READ_WHOLE_BYTES}
+
+
+def evaluated(folder: Path, keys: Collection[str]) -> Record:
+    """The first attempt at each of these problems; without any, at the first that were stored."""
+    path = folder / "samples.jsonl"
+    if not path.is_file():
+        return {}
+    total, lines = 0, []
+    with path.open("rb") as file:
+        for total, line in enumerate(file, 1):
+            found = _KEY.search(line, 0, 2000)
+            if found and (found[1].decode() in keys if keys else total <= _MOST_TRAJECTORIES):
+                lines.append((found[1], line))
+    samples = _parsed(line for _, line in sorted(lines)[:_MOST_TRAJECTORIES])
+    shown = _within_budget(_shown(s, s["trajectories"][s.get("chosen", -1)]) for s in samples)
+    return _excerpt(folder, shown) | {"total": total, "estimated": False}
+
+
+def searched(folder: Path) -> list[Record]:
+    """Solved problems first."""
+    found = sorted(
+        islice(records(folder / "search.jsonl"), 200), key=lambda each: not each["trace"]
+    )
+    return [
+        {key: each[key] for key in ("question", "trace", "tree")}
+        for each in found[:_SEARCHES_SHOWN]
+    ]
+
+
+def _parsed(lines: Iterable[bytes]) -> Iterator[Record]:
+    for line in lines:
+        with suppress(ValueError):
+            yield json.loads(line)
+
+
+def _shown(record: Mapping[str, Any], trajectory: Mapping[str, Any]) -> Record:
+    spans = [
+        {"role": span["role"], "sampled": "finish" in span, "text": _cut(span["text"])}
+        for span in trajectory["spans"][1:]
+    ]
+    own = {key: trajectory[key] for key in ("template", "truncated")}
+    return {key: record[key] for key in _SHOWN if key in record} | own | {"spans": spans}
+
+
+def _cut(text: str) -> str:
+    half = _LONGEST_SPAN // 2
+    if len(text) <= _LONGEST_SPAN:
+        return text
+    return f"{text[:half]}\n[{len(text) - _LONGEST_SPAN:,} characters left out]\n{text[-half:]}"
+
+
+def _within_budget(shown: Iterable[Record]) -> list[Record]:
+    kept, room = [], _MOST_CHARACTERS
+    for each in shown:
+        kept.append(each)
+        if (room := room - len(json.dumps(each))) < 0:
+            break
+    return kept
+
+
+def _excerpt(folder: Path, shown: list[Record]) -> Record:
+    names = dict.fromkeys(name for each in shown for name in each.get("images", ()))
+    paths = (folder / "images" / Path(name).name for name in islice(names, _IMAGES_SHOWN))
+    images = {
+        path.name: base64.b64encode(path.read_bytes()).decode() for path in paths if path.is_file()
+    }
+    return {"trajectories": shown, "images": images}

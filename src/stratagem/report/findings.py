@@ -1,0 +1,68 @@
+"""What went wrong in a run, in plain words."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+Stage = Mapping[str, Any]
+
+_MOSTLY_WITHOUT_SIGNAL = 0.75
+_OFTEN = 0.2
+_LARGEST_HEALTHY_GAP = 0.1
+
+
+def findings(stages: Sequence[Stage]) -> list[str]:
+    found = []
+    if waiting := [stage["name"] for stage in stages if not stage["done"]]:
+        found.append(
+            f"This run has not finished '{waiting[0]}': it is still going, or was stopped. The "
+            "command that began it resumes it."
+        )
+    for stage in stages:
+        messages = [*_of_training(stage.get("metrics", ())), *_of_results(stage.get("results", ()))]
+        found += [f"{stage['name']}: {message}" for message in messages]
+    return found
+
+
+def _of_training(steps: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    def series(key: str) -> list[float]:
+        return [step[key] for step in steps if step.get(key) is not None]
+
+    if (idle := series("no_signal")) and fmean(idle) >= _MOSTLY_WITHOUT_SIGNAL:
+        yield (
+            f"Little signal. In {fmean(idle):.0%} of the groups all rewards were equal, and those "
+            "teach nothing. The problems may be too hard or too easy."
+        )
+    for key, share, least in (("accuracy", 0.5, 0.15), ("entropy", 0.1, 0.1)):
+        best, last = _best_and_last(series(key))
+        if last < share * best and best - last >= least:
+            yield f"Collapse. Rollout {key} fell from {best:.2f} to {last:.2f}. Try a lower lr."
+    if (cut := _best_and_last(series("truncated"))[1]) >= _OFTEN:
+        yield f"Truncation. {cut:.0%} of the last rollouts hit the cap. Raise prompt.max_tokens."
+    if (gap := max(series("logprob_gap"), default=0)) > _LARGEST_HEALTHY_GAP:
+        yield (
+            f"The sampler may be stale. Its log-probabilities were up to {gap:.2f} a token from "
+            "the trainer's, which is more than rounding explains."
+        )
+    if skipped := sum(series("skipped_updates")):
+        yield f"{skipped:.0f} updates were skipped, as their gradient was not finite."
+
+
+def _of_results(results: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    worst = max(results, key=lambda result: result["truncated"], default=None)
+    if worst and worst["truncated"] >= _OFTEN:
+        yield (
+            f"Truncation. {worst['truncated']:.0%} of the responses of {worst['strategy']} reached "
+            f"the cap of {worst['max_tokens']} tokens, so accuracy partly measures brevity."
+        )
+    if fell := dict.fromkeys(result["strategy"] for result in results if result.get("fallbacks")):
+        yield f"A plain rule stood in for some unusable verdicts or plans in {', '.join(fell)}."
+
+
+def _best_and_last(values: Sequence[float]) -> tuple[float, float]:
+    """Means over a fifth of the steps, and at least three, as one step is mostly noise."""
+    if not values:
+        return 0.0, 0.0
+    width = min(max(len(values) // 5, 3), len(values))
+    means = [fmean(values[at : at + width]) for at in range(len(values) - width + 1)]
+    return max(means), means[-1]

@@ -1,0 +1,37 @@
+"""One file that needs no network. All data travels as JSON, and the page shows it only as text."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment
+
+from stratagem.core.files import write_text
+from stratagem.report.contents import run_contents
+from stratagem.report.maths import formulas
+
+_SCRIPTS = ("elements", "charts", "overview", "library", "browser", "main")
+
+
+def write_report(folders: Sequence[Path], out: Path) -> None:
+    names = [folder.resolve().name for folder in folders]
+    names = names if len(set(names)) == len(names) else [str(folder) for folder in folders]
+    runs = [run_contents(folder, name) for folder, name in zip(folders, names, strict=True)]
+    # A value that is not finite is no JSON, and no "<" may close the script element.
+    plain = json.loads(
+        json.dumps({"runs": runs, "formulas": formulas(runs)}), parse_constant=lambda _: None
+    )
+    data = json.dumps(plain, separators=(",", ":")).replace("<", "\\u003c")
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = Environment(autoescape=True).from_string(_asset("page.html"))
+    parts = {"style": _asset("page.css"), "data": data, "script": script, "digest": digest}
+    title = ", ".join(names).encode(errors="replace").decode()
+    write_text(out, page.render(title=title, **parts))
+
+
+def _asset(name: str) -> str:
+    return files("stratagem.report").joinpath("assets", name).read_text("utf-8")

@@ -1,0 +1,166 @@
+"""Real reports, opened in headless Chromium."""
+
+import json
+import shutil
+
+import pytest
+
+import stratagem
+from stratagem.core.errors import StratagemError
+from stratagem.core.files import Journal
+from stratagem.core.problem import Problem
+from stratagem.report import write_report
+from stratagem.report.findings import findings
+from tests.seeing import noise
+from tests.stand_ins import ChatApi
+
+HOSTILE = (
+    "</script><script>document.title='owned'</script><img src=x onerror=\"document.title='owned'\">"
+    r"<!-- $\href{javascript:alert(1)}{x}\text{<b>y</b>}$ $\frac{1}{2}$ $\frac{$ "
+    "\x1b[31m[bold]\u2028"
+)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (program := shutil.which("chromium")):
+        pytest.skip("needs Chromium")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def opened(browser):
+    """Opens a file, and afterwards finds no console error and no request but for that file."""
+    page, faults = browser.new_page(), []
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("pageerror", faults.append)
+    page.on(
+        "request",
+        lambda r: r.url.startswith("data:") or r.is_navigation_request() or faults.append(r.url),
+    )
+
+    def visit(path):
+        page.goto(path.as_uri())
+        return page
+
+    yield visit
+    page.close()
+    assert faults == []
+
+
+@pytest.fixture(scope="module")
+def run(recipe, tmp_path_factory):
+    out = tmp_path_factory.mktemp("report") / "guided"
+    stratagem.run(recipe, out)
+    return out
+
+
+def test_it_opens_with_the_answer_and_shows_curves_library_and_search(opened, run):
+    page, stages = (
+        opened(run / "report.html"),
+        json.loads((run / "summary.json").read_text())["stages"],
+    )
+    before, after = (f"{stages[name]['accuracy']:.1%}" for name in ("before", "after"))
+    assert page.inner_text(".headline") == f"Accuracy went from {before} to {after}."
+    curve = page.get_attribute('svg[aria-label="Reward"] polyline', "points")
+    assert (len(curve.split()), "NaN" in curve) == (8, False)
+    assert page.locator(".node.chosen").count() >= 2
+    assert page.locator(".pair .card").count() == 2
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_the_filters_leave_exactly_the_trajectories_that_match(opened, run):
+    page, stored = opened(run / "report.html"), list(Journal(run / "rl" / "trajectories.jsonl"))
+    first = next(each for each in stored if each["status"] == "wrong")
+    page.select_option("select[name=Step]", label=str(first["step"]))
+    page.select_option("select[name=Verdict]", label="wrong")
+    page.select_option("select[name=Template]", label=first["template"])
+    count = sum(all(r[key] == first[key] for key in ("step", "status", "template")) for r in stored)
+    assert page.inner_text(".trajectories .soft") == f"{count} match, of {len(stored)}."
+    assert set(page.locator(".trajectories .facts > :first-child").all_inner_texts()) == {"wrong"}
+    assert page.locator(".trajectories .role-action.injected").count() > 0
+    assert page.locator(".trajectories .role-step.injected").count() == 0
+
+
+def test_several_runs_are_overlaid_and_a_plan_stands_beside_its_execution(
+    opened, cli, run, plan_run, tmp_path
+):
+    assert cli("report", run, plan_run, cwd=tmp_path).returncode == 0
+    page = opened(tmp_path / "report.html")
+    assert page.locator('svg[aria-label="Reward"] polyline').count() == 3
+    page.select_option("select[name=Run]", label="planner")
+    plan, execution = (
+        page.locator(f".trajectories .pair .role-{role}").first.bounding_box()
+        for role in ("plan", "execution")
+    )
+    assert (plan["y"], plan["x"] + plan["width"] < execution["x"]) == (execution["y"], True)
+
+
+def test_text_stays_text_while_maths_and_images_are_drawn(opened, tmp_path):
+    problems = [Problem(id=HOSTILE, question=HOSTILE, answer="1", images=(noise(0),))]
+    reply = (200, {"choices": [{"message": {"content": HOSTILE + " \\boxed{<i>1</i>}"}}]})
+    with ChatApi(lambda _: reply) as api:
+        stratagem.evaluate(api.url, problems, strategy=["greedy", "self-consistency"], out=tmp_path)
+    write_report([tmp_path], tmp_path / "report.html")
+    page = opened(tmp_path / "report.html")
+    assert "owned" not in page.title()
+    assert "<script>document.title" in page.inner_text(".card")
+    assert page.locator(".card script, .card b, .card i, [href]:not(link), [onerror]").count() == 0
+    assert page.locator(".card mfrac").count() == 4
+    assert page.locator(".card img").first.evaluate("image => image.naturalWidth") == 84
+    assert page.locator('svg[aria-label="(given in Python)"] circle title').count() == 2
+
+
+def test_a_killed_run_with_many_trajectories_is_sampled_and_says_so(opened, run, tmp_path):
+    out = shutil.copytree(run, tmp_path / "killed")
+    summary = json.loads((out / "summary.json").read_text())
+    summary["stages"] = {"library": summary["stages"]["library"]}
+    (out / "summary.json").write_text(json.dumps(summary))
+    shutil.rmtree(out / "after")
+    lines = (out / "rl" / "trajectories.jsonl").read_text()
+    (out / "rl" / "trajectories.jsonl").write_text(lines * 200 + lines[:50])
+    with (out / "rl" / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 9, "rew')
+    (out / "library.toml").write_text("[broken")
+    write_report([out], out / "report.html")
+    page = opened(out / "report.html")
+    assert "has not finished" in page.inner_text(".warning")
+    said = page.inner_text(".trajectories .soft")
+    assert int(said.split("roughly ")[1].split()[0].replace(",", "")) == pytest.approx(
+        256 * 200, rel=0.1
+    )
+    assert (out / "report.html").stat().st_size < 1_000_000
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "word"),
+    [
+        ("no_signal", [1, 0.9, 0.8], "Little signal"),
+        ("accuracy", [0.5] * 9 + [0.05] * 4, "Collapse"),
+        ("entropy", [1] * 9 + [0.01] * 4, "Collapse"),
+        ("truncated", [0, 0.5, 0.5, 0.5], "Truncation"),
+        ("logprob_gap", [0, 0.4], "stale"),
+    ],
+)
+def test_each_trouble_is_named_and_a_healthy_run_has_none(key, values, word):
+    healthy = {
+        "no_signal": 0.3,
+        "accuracy": 0.5,
+        "entropy": 0.4,
+        "truncated": 0.02,
+        "logprob_gap": 0.02,
+    }
+
+    def of(metrics):
+        return findings([{"name": "rl", "done": True, "metrics": metrics}])
+
+    [message] = of([healthy | {key: value} for value in values])
+    assert (word in message, of([healthy] * 9)) == (True, [])
+
+
+def test_a_folder_that_is_no_run_is_explained(tmp_path):
+    with pytest.raises(StratagemError, match="holds no run"):
+        write_report([tmp_path], tmp_path / "report.html")
