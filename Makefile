@@ -8,7 +8,7 @@ demo: venv
 	$(BIN)/stratagem run demo --out $(OUT)
 
 test: venv
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 test-vllm: venv
 	$(BIN)/pytest -m vllm $(ARGS)

@@ -1,16 +1,23 @@
 """What users' programs and stored files rely on, and the manual that describes it."""
 
+import inspect
 import re
+import shutil
 import tomllib
 from pathlib import Path
 
 import pytest
+import typer
 
 import stratagem
+from stratagem.cli.main import app
+from stratagem.cli.options import STRATEGY_NAMES
 from stratagem.methods.templates.library import Library
 from stratagem.runs.overrides import dotted_keys
 from stratagem.runs.recipe import STAGE_KINDS, Recipe
 from stratagem.runs.resolve import resolve_recipe
+from stratagem.runs.shipped import shipped_recipes
+from stratagem.strategies import STRATEGIES
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -66,3 +73,50 @@ def test_links_lead_somewhere(page):
         text = (page.parent / (target or page.name)).read_text("utf-8")
         headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
         assert not anchor or anchor in [h.replace(" ", "-").replace(",", "") for h in headings]
+
+
+def surface():
+    """Every name that a user's program, command line or recipe may rely on."""
+    found = {f"strategy {name}" for name in STRATEGIES} | {f"recipe {n}" for n in shipped_recipes()}
+    for kind, config in {"recipe": Recipe, **STAGE_KINDS}.items():
+        found |= {f"key {kind} {key}" for key in dotted_keys(config)}
+    for name in stratagem.__all__:
+        public = getattr(stratagem, name)
+        members = vars(public).items() if inspect.isclass(public) else [("", public)]
+        for member, function in members:
+            if inspect.isfunction(function) and (member[:1] != "_" or member == "__init__"):
+                label = f"python {name}.{member}".rstrip(".")
+                for at, each in enumerate(inspect.signature(function).parameters.values()):
+                    place = "*" if each.kind is each.KEYWORD_ONLY else at
+                    found.add(f"{label} {place} {each.name}")
+
+    def add(command, path):
+        found.update(f"command {path} {each.opts[0]}" for each in command.params)
+        for name, inner in getattr(command, "commands", {}).items():
+            add(inner, f"{path} {name}")
+
+    add(typer.main.get_command(app), "stratagem")
+    return found
+
+
+def test_no_public_name_flag_or_key_goes_and_none_comes_unnoticed():
+    """Add a line to surface.txt for each new one. A line that was released may never go."""
+    assert surface() == set(Path(__file__).with_name("surface.txt").read_text().splitlines())
+
+
+def test_the_manual_names_every_flag():
+    text = (DOCS / "commands.md").read_text("utf-8").partition("| Extra")[0]
+    rows = dict(re.findall(r"^\| `([a-z]+(?: [a-z]+)?)(.*?)` \|", text, re.MULTILINE))
+    for _, _, *command, flag in (line.split() for line in surface() if line.startswith("command")):
+        assert not flag.startswith("--") or flag in rows[" ".join(command)]
+
+
+def test_the_help_names_every_strategy():
+    assert STRATEGY_NAMES.split(", ") == list(STRATEGIES)
+
+
+def test_the_manuals_solver_example_runs(plan_run, tmp_path, monkeypatch, capsys):
+    shutil.copytree(plan_run, tmp_path / "runs" / "demo-plans")
+    monkeypatch.chdir(tmp_path)
+    exec(example("strategies.md", "python"), names := {})
+    assert (names["result"]["problems"], len(capsys.readouterr().out) > 0) == (2, True)

@@ -196,7 +196,7 @@ def test_sft_search_and_rl_teach_what_only_the_image_tells(qwen, tmp_path, ranks
     document = {
         "model": qwen,
         "data": data,
-        "prompt": {"instruction": "", "max_tokens": 30},
+        "prompt": {"instruction": "", "max_tokens": 30, "answer_cue": ""},
         "stages": stages,
     }
     (tmp_path / "recipe.toml").write_text(

@@ -78,10 +78,9 @@ def test_it_grows_in_training_and_resumes_the_same(recipe, tmp_path, method):
     assert (whole, whole[:7], (tmp_path / "mine.toml").read_text()) == (cut, "# Mine.", MINE)
     assert {template.origin for template in library.templates} == {"hand", "training"}
     assert sum(template.uses for template in library.templates) == 48 * (method == "templates")
-    assert (
-        list(Journal(tmp_path / "whole" / "rl" / "metrics.jsonl"))[-1]["method"]["library_size"]
-        == 4
-    )
+    assert list(Journal(tmp_path / "whole" / "rl" / "metrics.jsonl"))[-1]["method"][
+        "library_size"
+    ] == len(library.templates)
 
 
 def test_plans_feed_a_library_by_keywords(plan_run, recipe, tmp_path):

@@ -1,0 +1,44 @@
+"""What earlier releases stored still opens, whole. The samples are never rewritten."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import stratagem
+from stratagem.core.files import Journal
+from stratagem.methods.plans.examples import Example
+from stratagem.methods.templates.library_file import load_library
+from stratagem.report import write_report
+from stratagem.runs.folder import RunFolder
+
+FORMATS = sorted(Path(__file__).parent.glob("format-*"))
+
+
+@pytest.fixture(params=FORMATS, ids=lambda path: path.name)
+def run(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "copy"))
+    return Path("run")
+
+
+@pytest.mark.parametrize("recipe", ["recipe.toml", "run/recipe.toml"])
+def test_a_run_resumes_from_its_checkpoint_and_examples(run, recipe):
+    stored = RunFolder(run).summary()["stages"]
+    assert stratagem.run(recipe, run)["stages"] == stored
+    [first] = Journal(run / "rl" / "metrics.jsonl")
+    longer = stratagem.run(recipe, run, {"stages.rl.steps": 2})["stages"]
+    assert (longer["rl"]["steps"], next(iter(Journal(run / "rl" / "metrics.jsonl")))) == (2, first)
+    assert sum(template.uses for template in load_library(run).templates) == 4
+
+
+def test_its_results_library_and_examples_are_read(run):
+    assert stratagem.compare(run / "before", run)["benchmarks"][0]["problems"] == 2
+    examples = map(Example.of, stratagem.load_problems(run / "data" / "examples.jsonl"))
+    assert [example.execution.count("\\boxed") for example in examples] == [1, 1]
+    write_report([run], Path("report.html"))
+    assert '"role":"action"' in Path("report.html").read_text("utf-8")
+
+
+def test_its_export_answers_as_the_run_does(run):
+    first, second = (stratagem.Solver(model).solve("Ada has 3.") for model in (run, "export"))
+    assert (first, first["strategy"]) == (second, "templates")
