@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 from benchmarks.speed.workload import PEER_SETTINGS, Workload
@@ -37,7 +37,7 @@ def measure(contender: str, work: Workload) -> dict[str, Any]:
     return {
         "seconds": median(run["seconds"] for run in runs),
         "rate": median(run.get("tokens", 0) / run["seconds"] for run in runs),
-        "no_signal": median(run.get("no_signal", 0) for run in runs),
+        "no_signal": fmean(run.get("no_signal", 0) for run in runs),
         "peak_gb": max(run["peak_gb"] for run in runs),
     }
 

@@ -12,6 +12,8 @@ from contextlib import contextmanager, nullcontext
 
 import pytest
 import tomlkit
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import stratagem
 from stratagem.core.files import Journal
@@ -29,7 +31,7 @@ PYTHON = os.environ.get("VLLM_PYTHON")
 DTYPE = os.environ.get("VLLM_TEST_DTYPE", "float32")
 pytestmark = [pytest.mark.vllm, pytest.mark.skipif(not PYTHON, reason="set VLLM_PYTHON")]
 
-LARGEST_GAP = 1e-3 if DTYPE == "float32" else 0.08
+LARGEST_GAP = 2e-4 if DTYPE == "float32" else 0.08
 ENV = os.environ | {
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
@@ -89,8 +91,19 @@ def serving(folder, model, *options):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("vllm"), SMOL, "--enable-lora") as url:
+def untied(tmp_path_factory):
+    """A CPU server does not reload a last layer that is tied to the embedding."""
+    folder, model = tmp_path_factory.mktemp("untied"), AutoModelForCausalLM.from_pretrained(SMOL)
+    model.config.tie_word_embeddings = False
+    model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
+    for part in (model, AutoTokenizer.from_pretrained(SMOL)):
+        part.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def server(untied, tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("vllm"), untied, "--enable-lora") as url:
         yield url
 
 
@@ -102,10 +115,10 @@ def post(url, body):
         return json.load(reply)
 
 
-def test_the_stand_ins_replies_are_the_real_servers(server):
+def test_the_stand_ins_replies_are_the_real_servers(server, untied):
     prompter = load_prompter(SMOL, PromptFormat(instruction=""), EngineConfig())
     context = [prompter.prompt(Problem(id="", question="What is the capital of France?"))]
-    with Vllm(SMOL) as stand_in:
+    with Vllm(untied) as stand_in:
         real, mock = (
             ServerSampler(prompter, VllmConfig(servers=url)) for url in (server, stand_in.url)
         )
@@ -116,7 +129,7 @@ def test_the_stand_ins_replies_are_the_real_servers(server):
             )
             assert (theirs.ids, theirs.text, theirs.finish) == (ours.ids, ours.text, finish)
             assert theirs.logprobs == pytest.approx(ours.logprobs, abs=10 * LARGEST_GAP)
-        reload = {"method": "reload_weights", "kwargs": {"weights_path": SMOL}}
+        reload = {"method": "reload_weights", "kwargs": {"weights_path": untied}}
         assert post(f"{server}/collective_rpc", reload) == post(
             f"{stand_in.url}/collective_rpc", reload
         )
@@ -127,9 +140,9 @@ def test_the_stand_ins_replies_are_the_real_servers(server):
     [("disk", {}), ("adapter", {"lora": {"rank": 8}, "lr": 3e-4})],
     ids=["full", "lora"],
 )
-def test_a_server_follows_the_changing_weights(server, tmp_path, weights, rl):
+def test_a_server_follows_the_changing_weights(server, untied, tmp_path, weights, rl):
     recipe = write_recipe(tmp_path, {"servers": server, "weights": weights}, **rl)
-    stratagem.run(recipe, tmp_path / "run", {"stages.rl.rewards": length})
+    stratagem.run(recipe, tmp_path / "run", {"model": untied, "stages.rl.rewards": length})
     check_steps(tmp_path / "run")
 
 

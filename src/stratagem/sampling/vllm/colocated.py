@@ -104,6 +104,8 @@ class ColocatedSampler(VllmSampler):
             torch.cuda.empty_cache()
             self.llm.wake_up(tags=["weights"])
         self.llm.collective_rpc("reload_weights", kwargs=source)
+        if not self.sleeps:
+            self.llm.apply_model(_repack_head)
         if asleep:
             torch.cuda.empty_cache()
             self.llm.wake_up(tags=["kv_cache"])
@@ -122,6 +124,13 @@ class ColocatedSampler(VllmSampler):
             for result in self._unanswered.values():
                 if not result.done():
                     result.set_exception(error)
+
+
+def _repack_head(model: Any) -> None:
+    """On a CPU vLLM keeps a packed copy of the last layer, and a reload misses it if it is tied."""
+    for layer in model.modules():
+        if type(layer).__name__ == "ParallelLMHead":
+            layer.quant_method.process_weights_after_loading(layer)
 
 
 def _completion(output: Any, prompt: Sequence[int]) -> Completion:

@@ -5,6 +5,8 @@ model scores what it wrote. The two have to agree. One small update can hide in 
 between them, so an engine must also stop repeating its old reply once our scores of that move.
 """
 
+import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from random import Random
@@ -17,6 +19,8 @@ from stratagem.core.tasks import all_of, run_sync
 from stratagem.core.trajectory import Span
 from stratagem.sampling.vllm.base import VllmSampler
 from stratagem.sampling.vllm.servers import ServerSampler
+
+logger = logging.getLogger(__name__)
 
 Score = Callable[[Span, Sequence[Span]], list[list[float]]]
 """The log-probabilities of each reply to one prompt."""
@@ -44,6 +48,7 @@ class Proof:
         middle = range(prompter.vocabulary // 4, prompter.vocabulary // 2)
         self.prompt = Span(role="prompt", ids=tuple(random.choices(middle, k=length)))
         self._replies: list[_Reply] = []
+        self._suspicious = math.inf
         self._tolerance, self._noticeable = _LARGEST_NOISE, _NOTICEABLE
 
     def check(self) -> None:
@@ -60,7 +65,16 @@ class Proof:
                 if _gap(old.scores, scores[engine]) > self._noticeable:
                     raise self._stale(engine, "the weights changed and its reply did not")
                 replies[engine] = old
+        if max(gaps) > self._suspicious:
+            logger.warning(
+                "vLLM's log-probabilities have drifted to %.1g from ours, so a part of its weights "
+                "may be stale. A CPU server does not reload a last layer that is tied to the "
+                "embedding; there, use LoRA adapters or vLLM inside the process.",
+                max(gaps),
+            )
+            self._suspicious = math.inf
         if not self._replies:
+            self._suspicious = 1e-4 + 20 * max(gaps)
             self._tolerance = max(_LEAST_TOLERANCE, _TIMES_THE_NOISE * max(gaps))
             # An engine that computes in fp32 shows far smaller changes.
             self._noticeable = min(_NOTICEABLE, 1e-5 + _TIMES_THE_NOISE * max(gaps))
