@@ -104,6 +104,8 @@ class ColocatedSampler(VllmSampler):
             torch.cuda.empty_cache()
             self.llm.wake_up(tags=["weights"])
         self.llm.collective_rpc("reload_weights", kwargs=source)
+        # A reload empties the workers' encoded images, and the scheduler has to be told.
+        self.llm.llm_engine.reset_encoder_cache()
         if not self.sleeps:
             self.llm.apply_model(_repack_head)
         if asleep:

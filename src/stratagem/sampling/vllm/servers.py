@@ -21,6 +21,7 @@ _RETRIES = 2
 _ADAPTER_PREFIX = "stratagem-"
 _NEEDS = {
     "/collective_rpc": "VLLM_SERVER_DEV_MODE=1",
+    "/reset_encoder_cache": "VLLM_SERVER_DEV_MODE=1",
     "/v1/load_lora_adapter": "VLLM_ALLOW_RUNTIME_LORA_UPDATING=True and --enable-lora",
 }
 
@@ -89,6 +90,9 @@ class ServerSampler(VllmSampler):
         self._tell(
             "/collective_rpc", {"method": "reload_weights", "kwargs": {"weights_path": path}}
         )
+        if self.prompter.sees:
+            # A reload empties the workers' encoded images, and the scheduler has to be told.
+            self._tell("/reset_encoder_cache", {})
         self.forget_cache()
 
     def update(self, weights: Weights, scratch: Path) -> None:
