@@ -70,7 +70,7 @@ def test_the_manuals_method_trains(recipe, tmp_path, monkeypatch):
 )
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([\w/.]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
-        text = (page.parent / (target or page.name)).read_text("utf-8")
+        text = (page.parent / (target or page.name)).read_text("utf-8", errors="replace")
         headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
         assert not anchor or anchor in [h.replace(" ", "-").replace(",", "") for h in headings]
 
