@@ -62,3 +62,14 @@ def plan_run(plan_recipe, tmp_path_factory):
     out = tmp_path_factory.mktemp("plan-run") / "planner"
     stratagem.run(plan_recipe, out)
     return out
+
+
+@pytest.fixture(scope="session")
+def taught_run(plan_recipe, tmp_path_factory):
+    """The same before RL, which may make so small a model forget the plan that earns nothing."""
+    import stratagem
+
+    out = tmp_path_factory.mktemp("taught-run") / "planner"
+    dropped = {f"stages.{name}": None for name in ("after_sft", "explore", "exploit")}
+    stratagem.run(plan_recipe, out, dropped)
+    return out

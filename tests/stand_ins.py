@@ -10,6 +10,9 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 HANG_UP = object()
+# Loading patches transformers' classes for a moment. Two loads at once leave the patch in place,
+# and no model in the process ties its embeddings again.
+_LOADING = threading.Lock()
 
 
 class StandIn(ThreadingHTTPServer):
@@ -145,4 +148,5 @@ class Vllm(StandIn):
 
 
 def _read(folder):
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    with _LOADING:
+        return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)

@@ -13,9 +13,9 @@ def test_solve_shows_what_it_considered_and_chose(cli, plan_run):
     assert [shown.index(part) for part in parts] == sorted(shown.index(part) for part in parts)
 
 
-def test_solve_executes_the_users_plan(cli, plan_run, tmp_path):
+def test_solve_executes_the_users_plan(cli, taught_run, tmp_path):
     (tmp_path / "plan.txt").write_text("- Subtract.\r\n", "utf-16")
-    arguments = ["--model", plan_run, "--plan", tmp_path / "plan.txt", "--json"]
+    arguments = ["--model", taught_run, "--plan", tmp_path / "plan.txt", "--json"]
     found = json.loads(cli("solve", "-", *arguments, input=QUESTION).stdout)
     assert (found["plan"], found["answer"], list(found["tokens"])) == (
         "1. Subtract.",
@@ -28,13 +28,13 @@ def test_solve_executes_the_users_plan(cli, plan_run, tmp_path):
     "editor",
     ["", f"{sys.executable} -c \"import sys; open(sys.argv[1], 'w').write('1. Subtract.')\""],
 )
-def test_a_person_edits_a_plan_in_a_real_terminal(plan_run, editor):
+def test_a_person_edits_a_plan_in_a_real_terminal(taught_run, editor):
     pexpect = pytest.importorskip("pexpect")
-    arguments = ["-m", "stratagem", "solve", QUESTION, "--model", str(plan_run), "--interactive"]
+    arguments = ["-m", "stratagem", "solve", QUESTION, "--model", str(taught_run), "--interactive"]
     env = os.environ | {"VISUAL": "", "EDITOR": editor}
     terminal = pexpect.spawn(sys.executable, arguments, env=env, encoding="utf-8", timeout=180)
     dialogue = [
-        (r"(?s)Plan 1:\s+1\. Add\..*q quits: ", "99"),
+        (r"(?s)Plan 1:\s+1\. \w+\..*q quits: ", "99"),
         (r"(?s)Type a number.*q quits: ", "e 1"),
     ]
     dialogue += [] if editor else [("> ", "Subtract."), ("> ", "")]

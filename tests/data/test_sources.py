@@ -132,6 +132,8 @@ def test_datasets_in_memory_and_on_disk(tmp_path):
 def test_every_benchmark_asks_the_hub_or_reads_a_local_copy(name, hub, save):
     assert questions(f"{name}::path={save('copy.jsonl', [row('local')])}") == ["local"]
     assert not hub.asked
+    if name == "blink":
+        hub.rows = [row("?", prompt="Which mark is nearer?")]
     assert load_problems(f"{name}::split=test")
     assert {hub_id for hub_id, _, _ in hub.asked} == {BENCHMARKS[name].hub_id}
 

@@ -38,16 +38,22 @@ def synthesis(url, **keys):
     }
 
 
-def test_sft_teaches_the_format_rl_picks_the_better_plan_and_the_plan_steers(plan_run):
+def test_sft_teaches_the_format_and_rl_picks_the_better_plan(plan_run):
     stages = RunFolder(plan_run).summary()["stages"]
     taught, after = stages["after_sft"], stages["after"]
     assert min(taught["well_formed"], taught["adherence"]) > 0.8
     assert 0.2 < taught["accuracy"] < after["accuracy"]
-    assert after["results"][0]["steering"]["corrupted"]["ci95"][0] > 0.3
     assert (
         len(AutoTokenizer.from_pretrained(plan_run / "exploit" / "model").encode("</EXECUTION>"))
         == 1
     )
+
+
+def test_the_opposite_plan_turns_every_answer(taught_run):
+    steering = RunFolder(taught_run).summary()["stages"]["after"]["results"][0]["steering"]
+    own, corrupted = steering["own"]["accuracy"], steering["corrupted"]
+    assert 0 < own < 1
+    assert (corrupted["accuracy"], corrupted["loss"]) == pytest.approx((1 - own, 2 * own - 1))
 
 
 def test_rewards_and_entropies_are_logged_apart(plan_run):

@@ -18,17 +18,19 @@ def solver(plan_run):
     return stratagem.Solver(plan_run, overrides={"encoder": "tests.runs.test_solver:letters"})
 
 
-def test_a_model_that_plans_does_so_by_default_and_follows_a_plan_of_ones_own(solver):
+def test_a_plan_of_ones_own_is_followed(taught_run):
+    solver = stratagem.Solver(taught_run)
+    answers = [solver.solve(QUESTION, plan=plan)["answer"] for plan in ("Add.", "1. Subtract.")]
+    assert answers == ["1", "2"]
+
+
+def test_a_model_that_plans_does_so_by_default(solver):
     found = solver.solve(QUESTION)
     assert (found["strategy"], len(found["considered"]), found["plan"]) == (
         "plan-vote",
         4,
         "1. Add.",
     )
-    assert [solver.solve(QUESTION, plan=plan)["answer"] for plan in ("Add.", "1. Subtract.")] == [
-        "1",
-        "2",
-    ]
     assert solver.plans(QUESTION, budget=8)[0] == "1. Add."
 
 
