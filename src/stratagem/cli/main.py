@@ -8,7 +8,19 @@ from pathlib import Path
 
 import typer
 
-from stratagem.cli import compare, data, evaluate, export, grade, library, report, run, serve, solve
+from stratagem.cli import (
+    compare,
+    data,
+    evaluate,
+    export,
+    grade,
+    grid,
+    library,
+    report,
+    run,
+    serve,
+    solve,
+)
 from stratagem.cli.output import printable
 from stratagem.core.errors import StratagemError
 from stratagem.core.launch import is_follower
@@ -28,6 +40,7 @@ app.add_typer(library.app, name="library")
 app.command("eval")(evaluate.command)
 app.command("solve")(solve.command)
 app.command("compare")(compare.command)
+app.command("grid")(grid.command)
 app.command("report")(report.command)
 app.command("export")(export.command)
 app.command("serve")(serve.command)

@@ -76,7 +76,8 @@ def _print_outcome(out: Path, summary: dict[str, Any]) -> None:
             for each in stage["results"]:
                 if len(stage["results"]) > 1:
                     accuracy, interval, _ = accuracy_cells(each)
-                    say(f"{name}, {each['data']}: {accuracy} ({interval}). {plan_report(each)}")
+                    where = f"{name}, {each['data']}, {_strategy(each)}"
+                    say(f"{where}: {accuracy} ({interval}). {plan_report(each)}")
                 elif plan_report(each):
                     say(f"{name}: {plan_report(each)}")
         say()

@@ -31,11 +31,10 @@ _CONTEXT_WHEN_UNSTATED = 32768
 
 def load_prompter(name: str, format: PromptFormat, engine: EngineConfig) -> Prompter:
     """Reads the tokenizer and the configs, and no weights."""
-    trust = engine.trust_remote_code
     with _explained(name):
-        whole = AutoConfig.from_pretrained(name, trust_remote_code=trust)
+        whole = _config(name, engine)
         config = whole.get_text_config()
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust)
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=engine.trust_remote_code)
         eyes = Eyes(name, whole, tokenizer) if whole.model_type in VISION_TYPES else None
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise StratagemError(f"'{name}' has no tokenizer files. Save the tokenizer beside it.")
@@ -60,8 +59,7 @@ def read_model(name: str, engine: EngineConfig, dtype: torch.dtype | str = "auto
     if device.type == "cpu":
         reuse_freed_memory()
     with _explained(name):
-        config = AutoConfig.from_pretrained(name, trust_remote_code=engine.trust_remote_code)
-        model = _kind(config).from_pretrained(
+        model = _kind(_config(name, engine)).from_pretrained(
             name, dtype=dtype, trust_remote_code=engine.trust_remote_code
         )
     # transformers' fused attention silently leaves out the cap on attention scores.
@@ -72,10 +70,13 @@ def read_model(name: str, engine: EngineConfig, dtype: torch.dtype | str = "auto
 
 def empty_model(name: str, engine: EngineConfig) -> Any:
     """The modules and their shapes, without weights."""
-    trust = engine.trust_remote_code
     with _explained(name), torch.device("meta"):
-        config = AutoConfig.from_pretrained(name, trust_remote_code=trust)
-        return _kind(config).from_config(config, trust_remote_code=trust)
+        config = _config(name, engine)
+        return _kind(config).from_config(config, trust_remote_code=engine.trust_remote_code)
+
+
+def _config(name: str, engine: EngineConfig) -> Any:
+    return AutoConfig.from_pretrained(name, trust_remote_code=engine.trust_remote_code)
 
 
 def _kind(config: Any) -> Any:

@@ -20,7 +20,7 @@ _SECONDS_BETWEEN_LINES = 15
 def progress(
     label: str, total: int, done: int = 0, at_once: int = 1
 ) -> Iterator[Callable[..., None]]:
-    """Yields `advance(note="")`. Draws a bar on a terminal, and logs a line now and then if not.
+    """Yields `advance(note, total)`. Draws a bar on a terminal, or else logs now and then.
 
     Where about `at_once` items are worked on together, the first to end say little of the pace.
     """
@@ -39,14 +39,14 @@ def progress(
     started = logged = time.monotonic()
     advanced = 0
 
-    def advance(note: str = "") -> None:
+    def advance(note: str = "", total: int = total) -> None:
         nonlocal advanced, logged
         advanced += 1
         now, remaining = time.monotonic(), total - done - advanced
         paid_for = max(advanced, min(at_once, total - done))
         seconds = (now - started) * (remaining / paid_for if remaining else 1)
         status = f"{timedelta(seconds=round(seconds))} {'left' if remaining else 'taken'}  {note}"
-        bar.update(task, advance=1, status=status)
+        bar.update(task, advance=1, total=total, status=status)
         if bar.disable and (now - logged > _SECONDS_BETWEEN_LINES or not remaining):
             logger.info("%s %d/%d  %s", label, done + advanced, total, status.rstrip())
             logged = now

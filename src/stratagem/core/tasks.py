@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -47,6 +48,11 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_
             await work(item)
 
     await all_of(worker() for _ in range(at_once))
+
+
+def once(program: Callable[[], Awaitable[T]]) -> Callable[[], Awaitable[T]]:
+    """The first caller starts `program`, and all get its result."""
+    return cache(lambda: asyncio.ensure_future(program()))
 
 
 async def all_of(programs: Iterable[Awaitable[T]]) -> list[T]:

@@ -6,13 +6,15 @@ from statistics import fmean
 from typing import Any
 
 from stratagem.core.errors import StratagemError
-from stratagem.evaluation.statistics import paired_test, wilcoxon
+from stratagem.evaluation.statistics import crossed_test, wilcoxon
 
 logger = logging.getLogger(__name__)
 
 Result = Mapping[str, Any]
+Scores = Mapping[str, float]
 
 _LEVEL = 0.05
+_AVERAGED = ("accuracy", "tokens_per_problem", "prompt_tokens_per_problem", "truncated")
 
 
 def compare_results(first: Sequence[Result], second: Sequence[Result]) -> dict[str, Any]:
@@ -34,11 +36,26 @@ def compare_results(first: Sequence[Result], second: Sequence[Result]) -> dict[s
     return {"benchmarks": rows, "overall": overall}
 
 
+def over_seeds(evaluations: Sequence[Sequence[Result]]) -> list[dict[str, Any]]:
+    """The results of one evaluation under several seeds, each joined with its like."""
+    alike: dict[tuple[str, str], list[Result]] = {}
+    for result in (result for results in evaluations for result in results):
+        alike.setdefault((result["data"], setting_name(result)), []).append(result)
+    joined = []
+    for results in alike.values():
+        by_seed = {result["seed"]: result["scores"] for result in results}
+        keys = [key for key in results[0]["scores"] if all(key in s for s in by_seed.values())]
+        means = {key: fmean(result[key] for result in results) for key in _AVERAGED}
+        scores = {key: fmean(scores[key] for scores in by_seed.values()) for key in keys}
+        joined.append({**results[0], **means, "scores": scores, "by_seed": by_seed})
+    return joined
+
+
 def _partners(a: Result, others: Sequence[Result]) -> list[Result]:
     """The results on the same problems; of those, the ones with the same name and setting."""
     found = [b for b in others if a["scores"].keys() & b["scores"].keys()]
     found = [b for b in found if b["data"] == a["data"]] or found
-    return [b for b in found if _setting(b) == _setting(a)] or found
+    return [b for b in found if setting_name(b) == setting_name(a)] or found
 
 
 def _compare(a: Result, b: Result) -> dict[str, Any]:
@@ -53,20 +70,23 @@ def _compare(a: Result, b: Result) -> dict[str, Any]:
             "%s: A had a cap of %d tokens and B of %d, which alone can move accuracy.",
             *(a["data"], a["max_tokens"], b["max_tokens"]),
         )
-    differences = [b["scores"][key] - a["scores"][key] for key in keys]
-    difference = fmean(differences)
-    ci95, p_value = paired_test(differences)
+    pairs = _paired_runs(a, b)
+    differences = [[second[key] - first[key] for key in keys] for first, second in pairs]
+    difference = fmean(map(fmean, differences))
+    ci95, p_value = crossed_test(differences)
     significant = p_value < _LEVEL
     points = f"{abs(difference) * 100:.1f} points"
     if significant:
         finding = f"{'B' if difference > 0 else 'A'} is better by {points}"
     else:
         finding = f"the difference of {points} is within the noise of {len(keys)} problems"
+        finding += f" and {len(pairs)} seeds" if pairs[1:] else ""
     return {
         "data": a["data"],
         "problems": len(keys),
-        "a": _side(a, keys),
-        "b": _side(b, keys),
+        "seeds": len(pairs),
+        "a": _side(a, [first for first, _ in pairs], keys),
+        "b": _side(b, [second for _, second in pairs], keys),
         "difference": difference,
         "ci95": list(ci95),
         "p_value": p_value,
@@ -75,10 +95,20 @@ def _compare(a: Result, b: Result) -> dict[str, Any]:
     }
 
 
-def _side(result: Result, keys: Sequence[str]) -> dict[str, Any]:
+def _paired_runs(a: Result, b: Result) -> list[tuple[Scores, Scores]]:
+    """By seed, where the sides have seeds in common. Otherwise each run meets the other's mean."""
+    first, second = (each.get("by_seed", {each["seed"]: each["scores"]}) for each in (a, b))
+    if shared := [seed for seed in first if seed in second]:
+        return [(first[seed], second[seed]) for seed in shared]
+    if len(first) > len(second):
+        return [(scores, b["scores"]) for scores in first.values()]
+    return [(a["scores"], scores) for scores in second.values()]
+
+
+def _side(result: Result, runs: Sequence[Scores], keys: Sequence[str]) -> dict[str, Any]:
     return {
-        "setting": _setting(result),
-        "accuracy": fmean(result["scores"][key] for key in keys),
+        "setting": setting_name(result),
+        "accuracy": fmean(scores[key] for scores in runs for key in keys),
         "tokens_per_problem": result["tokens_per_problem"],
     }
 
@@ -100,6 +130,6 @@ def _overall(a: str, b: str, differences: Sequence[float]) -> dict[str, Any]:
     }
 
 
-def _setting(result: Result) -> str:
+def setting_name(result: Result) -> str:
     budget = result["budget"]
     return f"{result['strategy']}@{budget}" if budget > 1 else str(result["strategy"])

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from statistics import NormalDist, fmean, pvariance, stdev
 
+import numpy as np
+
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -46,6 +48,29 @@ def paired_test(differences: Sequence[float]) -> tuple[tuple[float, float], floa
     square = (sum(d * d for d in differences) + 2) / (count + 2)
     half = _Z * math.sqrt((square - centre**2) / (count + 2))
     return _around(centre, half), float(stats.binomtest(won, changed).pvalue) if changed else 1.0
+
+
+def crossed_test(runs: Sequence[Sequence[float]]) -> tuple[tuple[float, float], float]:
+    """Like `paired_test`, for the values of several runs on the same problems.
+
+    Runs and problems are both taken as drawn at random, so the variance of the mean has a part from
+    each, as in a two-way analysis of variance. The degrees of freedom are Satterthwaite's.
+    """
+    from scipy import stats
+
+    table = np.array(runs, dtype=float)
+    (count, problems), mean = table.shape, float(table.mean())
+    by_run, by_problem = table.mean(1), table.mean(0)
+    if count < 2 or problems < 2 or not by_problem.var():
+        return paired_test(by_problem.tolist())
+    residuals = table - by_run[:, None] - by_problem + mean
+    noise = (residuals**2).sum() / ((count - 1) * (problems - 1)) / table.size
+    # The spread of the problems already holds the noise that the spread of the runs also shows.
+    of_problems, of_runs = by_problem.var(ddof=1) / problems, by_run.var(ddof=1) / count
+    variance = of_problems + max(of_runs - noise, 0)
+    doubt = of_problems**2 / (problems - 1) + (of_runs > noise) * of_runs**2 / (count - 1)
+    error, t = math.sqrt(variance), stats.t(max(variance**2 / doubt, count - 1))
+    return _around(mean, t.ppf(0.975) * error), float(2 * t.sf(abs(mean) / error))
 
 
 def wilcoxon(differences: Sequence[float]) -> float:

@@ -1,6 +1,7 @@
 """What the training loop asks of a method."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Sequence
 from typing import Any
 
 from stratagem.core.problem import Problem
@@ -17,6 +18,10 @@ class Method(ABC):
     @abstractmethod
     async def rollout(self, problem: Problem, index: int, seed: int) -> Trajectory:
         """Write rollout number `index` of the problem's group. Span weights decide the loss."""
+
+    def group(self, problem: Problem, seeds: Sequence[int]) -> Sequence[Awaitable[Trajectory]]:
+        """A problem's rollouts in training, one for each seed. They may build on each other."""
+        return [self.rollout(problem, index, seed) for index, seed in enumerate(seeds)]
 
     def refresh(self) -> None:  # noqa: B027
         """Called before each training step, on every rank."""

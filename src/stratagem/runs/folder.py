@@ -29,6 +29,7 @@ _FREE_KEYS = (
     *("vllm.context", ".keep"),
     *(".micro_batch_tokens", ".gradient_checkpointing", ".checkpoint_every", ".logged_problems"),
 )
+_LENGTHS = ("steps", "epochs", "tokens")
 
 
 class RunFolder:
@@ -97,6 +98,11 @@ class RunFolder:
         summary["stages"][name] = results
         write_json(self._summary, summary)
 
+    def drop_weights(self) -> None:
+        for name, stage in self.summary()["stages"].items():
+            for part in ("checkpoints", "model", "adapter") * (stage["kind"] in TRAINING_KINDS):
+                shutil.rmtree(self.path / name / part, ignore_errors=True)
+
     def trained_model(self) -> Path | None:
         trained = [each["model"] for each in self.summary()["stages"].values() if "model" in each]
         return self.path / trained[-1] if trained else None
@@ -129,12 +135,9 @@ class RunFolder:
         """The first training stage under way or done that `recipe` makes longer."""
         tables = recipe.document()["stages"]
         for name, old in self._stored()["stages"].items():
-            unit = "steps" if "steps" in old else "epochs"
-            if (
-                unit in old
-                and tables.get(name, {}).get(unit, 0) > old[unit]
-                and self._started(name)
-            ):
+            new = tables.get(name, {})
+            changes = [new.get(unit, 0) - old[unit] for unit in _LENGTHS if unit in old]
+            if changes and min(changes) >= 0 < max(changes) and self._started(name):
                 return str(name)
         return None
 
@@ -170,6 +173,5 @@ def _binding(recipe: Mapping[str, Any], started: list[str], grown: str | None) -
     """The keys that finished work depends on."""
     stages = dict(list(recipe["stages"].items())[: len(started)])
     keys = flatten({**recipe, "stages": stages}) | {"the order of stages": list(stages)}
-    old = stages.get(grown, {})
-    free = (*_FREE_KEYS, f"stages.{grown}.{'steps' if 'steps' in old else 'epochs'}")
+    free = (*_FREE_KEYS, *(f"stages.{grown}.{unit}" for unit in _LENGTHS))
     return {key: value for key, value in keys.items() if not key.endswith(free)}

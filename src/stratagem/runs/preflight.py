@@ -86,7 +86,7 @@ class Preflight:
                     readers.append(name)
                 case EvalStage():
                     self._check_models(stage.judge, stage.merger, stage.miner)
-                    self._require(name, "eval")
+                    self._require(name, stage.split)
         for name in readers:
             self._require(name, "train")
         return readers

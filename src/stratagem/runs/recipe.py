@@ -75,7 +75,7 @@ class RLStage(RLConfig):
 
     @property
     def needs_library(self) -> bool:
-        return self.method == "templates" or bool(self.guidance.growth)
+        return self.method == "templates" or bool(self.guidance.growth) or self.guidance.plans
 
     def method_class(self) -> Any:
         if ":" not in self.method:
@@ -101,8 +101,15 @@ class RLStage(RLConfig):
     @model_validator(mode="after")
     def _check_split(self) -> Self:
         templates = self.guidance.templates
+        if self.method == "plans" and self.rollouts % self.plans.executions:
+            raise ValueError(
+                f"{self.rollouts} rollouts cannot be split into plans of {self.plans.executions} "
+                "executions. Make rollouts a multiple of plans.executions."
+            )
         if self.method != "templates":
             return self
+        if self.guidance.unaided >= self.rollouts:
+            raise ValueError("no rollout is left to guide. Lower guidance.unaided.")
         if self.rollouts % templates:
             raise ValueError(
                 f"{self.rollouts} rollouts cannot be split evenly over {templates} templates. "
@@ -115,12 +122,8 @@ class RLStage(RLConfig):
 
 class EvalStage(EvalConfig):
     kind: Literal["eval"] = "eval"
-
-    @model_validator(mode="after")
-    def _check_single(self) -> Self:
-        if len(self.settings()) > 1:
-            raise ValueError("a stage takes one strategy and one budget. Add a stage for each.")
-        return self
+    split: Literal["eval", "validation"] = "eval"
+    """Whether data.eval or data.validation is evaluated on."""
 
 
 Stage = LibraryStage | SynthesisStage | SFTStage | RLStage | EvalStage

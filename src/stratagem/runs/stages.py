@@ -91,11 +91,14 @@ class Stages:
 
     def _evaluate(self, name: str, stage: EvalStage) -> dict[str, Any]:
         library = load_library(self.folder.library) if stage.needs_library else None
+        checked = self.checked
+        sources = checked.eval if stage.split == "eval" else {"validation": checked.validation}
         with self._workbench() as bench:
             tools = bench.tools(stage, library)
-            results = bench.evaluate(self.checked.eval, stage, tools, self.folder.path / name)
+            results = bench.evaluate(sources, stage, tools, self.folder.path / name)
         setting = {key: results[0][key] for key in ("strategy", "budget", "guided")}
-        return pooled(results) | setting | {"results": [without_scores(each) for each in results]}
+        first = [each for each in results if setting.items() <= each.items()]
+        return pooled(first) | setting | {"results": [without_scores(each) for each in results]}
 
     def _origin(self) -> Origin:
         trained = self.folder.trained_model()

@@ -1,7 +1,7 @@
 """The stages that change the weights."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -11,6 +11,7 @@ import torch
 
 from stratagem.core import ranks
 from stratagem.core.encoder import Encoder
+from stratagem.core.errors import StratagemError
 from stratagem.core.models import load_model, read_model
 from stratagem.core.prompts import Prompter
 from stratagem.core.seeds import derive_seed
@@ -68,13 +69,20 @@ class TrainingStage:
         return results
 
     def rl(self, stage: RLStage) -> dict[str, Any]:
+        spent = self._sampled_before(stage)
+        if stage.tokens and spent >= stage.tokens:
+            raise StratagemError(
+                f"The stages before '{self.name}' sampled {spent:,} tokens, and "
+                f"stages.{self.name}.tokens allows the run {stage.tokens:,}. Raise it."
+            )
         method, watch = stage.method_class(), None
         if stage.method == "plans":
             method = partial(method, config=stage.plans)
         if stage.needs_library:
             watch = self._watch()
             method = self._guided(stage, watch, None if stage.method == "templates" else method)
-        loop = RL(self._model(stage), self.checked.train, stage, self._setup(), method)
+        setup = replace(self._setup(), sampled_before=spent)
+        loop = RL(self._model(stage), self.checked.train, stage, setup, method)
         results, steps = self._train(loop)
         if watch and isinstance(loop.method, Guided):
             library = watch.hand_back(loop.method.curator.library, loop.steps)
@@ -104,6 +112,7 @@ class TrainingStage:
         library = STARTER if resumes else load_library(self.folder.library)
         shared: dict[str, Any] = {"miner": miner, "watch": watch, "seed": self._seed()}
         shared["encoder"] = Encoder(config.encoder, str(recipe.engine.torch_device()))
+        shared["grader"] = self.checked.grader
         return lambda writer: Guided(
             writer, library, config, inner=inner(writer) if inner else None, **shared
         )
@@ -128,6 +137,11 @@ class TrainingStage:
     def _seed(self) -> int:
         """Stages of one run must not repeat each other's batches."""
         return derive_seed(self.checked.recipe.seed, self.name)
+
+    def _sampled_before(self, stage: RLStage) -> int:
+        done = ranks.once(self.folder.summary)["stages"].values()
+        kinds = ("rl", "library") if stage.needs_library else ("rl",)
+        return sum(each.get("sampled_tokens", 0) for each in done if each["kind"] in kinds)
 
     def _setup(self) -> Setup:
         checked, recipe = self.checked, self.checked.recipe

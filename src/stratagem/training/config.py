@@ -71,6 +71,9 @@ class SFTConfig(TrainConfig):
 
 
 class RLConfig(TrainConfig):
+    tokens: int | None = Field(default=None, ge=1)
+    """End at the step nearest to this many sampled tokens, counting earlier RL stages, and the
+    search if this stage uses the library. Steps or epochs, if stated too, may end it sooner."""
     rollouts: int = Field(default=16, ge=2)
     """Rollouts of each problem."""
     temperature: float = Field(default=0.8, gt=0)
@@ -113,10 +116,16 @@ class RLConfig(TrainConfig):
     def normalizer(self) -> Normalizer:
         return self.normalize or ("sequence" if self.algorithm == "grpo" else "constant")
 
+    def draws(self, available: int) -> int:
+        if self.tokens and not (self.steps or self.epochs):
+            # No problem costs less than a token.
+            return self.tokens
+        return super().draws(available)
+
     @model_validator(mode="before")
     @classmethod
     def _default_steps(cls, values: Any) -> Any:
-        unstated = isinstance(values, Mapping) and not {"steps", "epochs"} & set(values)
+        unstated = isinstance(values, Mapping) and not {"steps", "epochs", "tokens"} & set(values)
         return {**values, "steps": 500} if unstated else values
 
     @model_validator(mode="after")

@@ -49,6 +49,8 @@ class Setup:
     """The folder or hub id of the model."""
     validation: Sequence[Problem] = ()
     trackers: Sequence[TrackerName] = ()
+    sampled_before: int = 0
+    """The tokens of earlier stages that count against a budget."""
 
 
 class Loop(ABC):
@@ -59,13 +61,17 @@ class Loop(ABC):
         dtype, device = setup.engine.torch_dtype(), setup.engine.torch_device()
         self.policy = Policy(model, setup.prompter, config, dtype, device, setup.seed, kl)
         self.draws = config.draws(len(items))
-        self.steps = -(-self.draws // config.batch)
         self.stop = Stop()
         self.best: dict[str, Any] | None = None
         self.checkpoints = Checkpoints(setup.folder / "checkpoints")
         self.journals = {
             n: Journal(setup.folder / f"{n}.jsonl") for n in ("metrics", "trajectories")
         }
+
+    @property
+    def steps(self) -> int:
+        """How many the stage takes, as far as can be told now."""
+        return -(-self.draws // self.settings.batch)
 
     @abstractmethod
     def step(self, batch: Sequence[Any], step: int, lr: float) -> tuple[Metrics, list[Metrics]]:
@@ -80,6 +86,7 @@ class Loop(ABC):
         """What validation runs. It must leave training as it would be without."""
 
     def state(self) -> dict[str, Any]:
+        """What a checkpoint keeps besides the weights, as JSON values."""
         return {}
 
     def snapshot(self) -> dict[str, Any]:
@@ -115,7 +122,7 @@ class Loop(ABC):
                         is_best = self.best and self.best["step"] == done
                         if is_best or done % config.checkpoint_every == 0:
                             self._save(saved := done, state)
-                        advance(self.note(metrics))
+                        advance(self.note(metrics), self.steps)
                 if done > saved:
                     self._save(done, state)
                 if self.stop.agreed():
@@ -164,7 +171,7 @@ class Loop(ABC):
             return {name: journal.size for name, journal in self.journals.items()}
 
         optimizer = self.policy.optimizer
-        known = {"step": step, "updates": optimizer.updates, "best": self.best, "method": state}
+        known = {"step": step, "updates": optimizer.updates, "best": self.best, **state}
         self.checkpoints.save(known | {"journals": ranks.once(sizes)}, optimizer.tensors())
 
     def _resume(self) -> int:
@@ -172,7 +179,7 @@ class Loop(ABC):
         if state:
             self._load(state)
             self.best = state["best"]
-            self.restore(state["method"])
+            self.restore(state)
             logger.info("Resuming %s after step %d.", self.setup.folder.name, state["step"])
 
         def rewind() -> None:

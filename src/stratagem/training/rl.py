@@ -13,6 +13,7 @@ from stratagem.core.seeds import derive_seed
 from stratagem.core.tasks import all_of
 from stratagem.methods.base import Method
 from stratagem.methods.writer import Writer
+from stratagem.training.budget import steps_within
 from stratagem.training.config import RLConfig
 from stratagem.training.loop import Loop, Metrics, Setup
 from stratagem.training.metrics import describe, summary
@@ -43,6 +44,14 @@ class RL(Loop):
         self.method = make_method(writer)
         self._idle = 0
         self._seconds: dict[str, float] = {}
+        self._costs: list[int] = []
+
+    @property
+    def steps(self) -> int:
+        if not self.config.tokens:
+            return super().steps
+        earlier, cap = self.setup.sampled_before, self.setup.prompter.format.max_tokens
+        return min(super().steps, steps_within(self.config, earlier, self._costs, cap))
 
     def step(self, batch: Sequence[Problem], step: int, lr: float) -> tuple[Metrics, list[Metrics]]:
         self._seconds = dict.fromkeys(("sync", "sample", "grade", "update"), 0.0)
@@ -61,6 +70,7 @@ class RL(Loop):
 
         counts = ranks.gather({name: n - before[name] for name, n in self._token_counts().items()})
         tokens = {name: sum(each[name] for each in counts) for name in before}
+        self._costs.append(tokens["sampled"])
         fates = [
             (has_signal(last), last is not one) for one, last in zip(first, groups, strict=True)
         ]
@@ -83,14 +93,15 @@ class RL(Loop):
 
     def greedy_method(self, writer: Writer) -> Method:
         method = self.make_method(writer)
-        method.restore(self.snapshot())
+        method.restore(self.snapshot()["method"])
         return method
 
     def state(self) -> dict[str, Any]:
-        return self.method.state()
+        return {"method": self.method.state(), "sampled": self._costs}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.method.restore(state)
+        self.method.restore(state["method"])
+        self._costs = state.get("sampled", [])
 
     def _sample(
         self, batch: Sequence[Problem], slots: Sequence[int], step: int

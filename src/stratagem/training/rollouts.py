@@ -1,6 +1,6 @@
 """Sampling a step's groups."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,12 +22,15 @@ class Rollout:
     reward: float | None = None
     """None when there is no finite reward; the rollout is then left out of training."""
     advantage: float = 0.0
+    shared_advantage: float | None = None
+    """The part of it that goes to the spans before the trajectory's fork."""
 
     @property
     def verdict(self) -> Verdict:
         return self.grading.result()
 
     def record(self) -> dict[str, Any]:
+        shared = self.shared_advantage
         return {
             **self.trajectory.record(),
             "question": self.trajectory.problem.statement(),
@@ -36,6 +39,7 @@ class Rollout:
             "status": self.verdict.status,
             "rewards": self.rewards,
             "advantage": self.advantage,
+            **({} if shared is None else {"shared_advantage": shared}),
         }
 
 
@@ -52,9 +56,8 @@ async def sample_groups(
     """A problem's key is its place in the batch, from which its seeds follow on any rank. Grading
     starts as each rollout ends, and is not awaited: timing must not shape batches."""
 
-    async def rollout(slot: int, index: int) -> Rollout:
-        problem = problems[slot]
-        trajectory = await method.rollout(problem, index, derive_seed(seed, slot, index))
+    async def graded(problem: Problem, writing: Awaitable[Trajectory]) -> Rollout:
+        trajectory = await writing
         if not isinstance(trajectory, Trajectory):
             raise StratagemError(
                 f"{type(method).__name__}.rollout returned {type(trajectory).__name__}. Return "
@@ -63,5 +66,8 @@ async def sample_groups(
         grading = grader.submit(problem, trajectory.response, truncated=trajectory.cut_off)
         return Rollout(trajectory, grading)
 
-    flat = await all_of(rollout(slot, index) for slot in problems for index in range(count))
-    return [flat[at : at + count] for at in range(0, len(flat), count)]
+    async def group(slot: int) -> Group:
+        problem, seeds = problems[slot], [derive_seed(seed, slot, n) for n in range(count)]
+        return await all_of(graded(problem, each) for each in method.group(problem, seeds))
+
+    return await all_of(map(group, problems))

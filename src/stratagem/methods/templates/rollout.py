@@ -1,6 +1,8 @@
 """Rollouts that follow templates retrieved from a library, and a library that learns from them."""
 
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic import Field
@@ -8,14 +10,19 @@ from pydantic import Field
 from stratagem.core.encoder import Encoder
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed
+from stratagem.core.tasks import all_of, once
 from stratagem.core.trajectory import Trajectory
+from stratagem.grading import Grader
 from stratagem.methods.base import Method
+from stratagem.methods.plain import Plain
+from stratagem.methods.plans.rollout import Planned
 from stratagem.methods.templates.actions import act
 from stratagem.methods.templates.curator import Curator
 from stratagem.methods.templates.library import Library, Template
+from stratagem.methods.templates.outline import outline
 from stratagem.methods.templates.retrieval import RetrievalConfig
 from stratagem.methods.templates.watch import Watch
-from stratagem.methods.writer import Writer
+from stratagem.methods.writer import Writer, declared_answer
 
 
 class GuidanceConfig(RetrievalConfig):
@@ -23,6 +30,10 @@ class GuidanceConfig(RetrievalConfig):
     """How many retrieved templates share a problem's rollouts."""
     train_action_prompts: bool = False
     """Give injected action prompts the rollout's advantage too."""
+    unaided: int = Field(default=0, ge=0)
+    """Rollouts that try a problem unguided first. The others are guided only if all these fail."""
+    plans: bool = False
+    """For the method `plans`: a template's actions open the steps of the plan."""
 
 
 async def follow(
@@ -47,17 +58,51 @@ class Guided(Method):
         miner: Writer | None = None,
         watch: Watch | None = None,
         encoder: Encoder | None = None,
+        grader: Grader | None = None,
         seed: int = 0,
     ) -> None:
         super().__init__(writer)
         self.config, self.inner, self.watch, self.seed = config, inner, watch, seed
         self.curator, self.miner = Curator(library, config, encoder), miner or writer
-        self.steps = 0
+        self.grader, self.steps = grader, 0
         self._chosen: dict[str, list[Template]] = {}
 
     async def rollout(self, problem: Problem, index: int, seed: int) -> Trajectory:
-        if self.inner:
+        if self.inner and not self.config.plans:
             return await self.inner.rollout(problem, index, seed)
+        template, library = await self._template(problem, index), self.curator.library
+        if isinstance(self.inner, Planned):
+            drafting = partial(outline, self.inner.planner, problem, library, template, seed)
+            trajectory = await self.inner.carry_out(problem, drafting, seed)
+        else:
+            trajectory = await follow(self.writer, problem, library, template, seed)
+        if self.config.train_action_prompts:
+            spans = (replace(s, weight=1.0) if s.role == "action" else s for s in trajectory.spans)
+            return replace(trajectory, spans=tuple(spans))
+        return trajectory
+
+    def group(self, problem: Problem, seeds: Sequence[int]) -> Sequence[Awaitable[Trajectory]]:
+        if self.inner and not self.config.plans:
+            return self.inner.group(problem, seeds)
+        if not (count := self.config.unaided):
+            return super().group(problem, seeds)
+        unaided, grader = self.inner or Plain(self.writer), self.grader
+        assert grader
+
+        @once
+        async def tries() -> tuple[list[Trajectory], bool]:
+            written = await all_of(unaided.rollout(problem, n, seeds[n]) for n in range(count))
+            return written, any(grader.check(problem, declared_answer(t)).correct for t in written)
+
+        async def member(index: int) -> Trajectory:
+            written, solved = await tries()
+            if index < count:
+                return written[index]
+            return await (unaided if solved else self).rollout(problem, index, seeds[index])
+
+        return [member(index) for index in range(len(seeds))]
+
+    async def _template(self, problem: Problem, index: int) -> Template:
         # One draw for a problem and a step, so that a group's rollouts share their templates.
         key = problem.blind().key
         await self.curator.complexity.of(problem, self.writer)
@@ -66,12 +111,7 @@ class Guided(Method):
             self._chosen[key] = await self.curator.choose(
                 problem, self.writer, self.config.templates, draw
             )
-        template = self._chosen[key][index % len(self._chosen[key])]
-        trajectory = await follow(self.writer, problem, self.curator.library, template, seed)
-        if self.config.train_action_prompts:
-            spans = (replace(s, weight=1.0) if s.role == "action" else s for s in trajectory.spans)
-            return replace(trajectory, spans=tuple(spans))
-        return trajectory
+        return self._chosen[key][index % len(self._chosen[key])]
 
     def refresh(self) -> None:
         self._chosen.clear()

@@ -1,0 +1,113 @@
+"""A grid from start to end: checks, tuning on validation problems, the seeds, and the results."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from stratagem.core.errors import StratagemError
+from stratagem.core.files import locked, write_json
+from stratagem.core.launch import launched_ranks
+from stratagem.grids.cells import Cells
+from stratagem.grids.grid import Cell, Grid, Keys, for_seed, load_grid
+from stratagem.grids.results import check_baselines, summarize
+from stratagem.report import write_report
+from stratagem.runs.folder import TRAINING_KINDS, RunFolder
+from stratagem.runs.recipe import Recipe
+from stratagem.runs.resolve import resolve_recipe
+
+
+class GridRun:
+    def __init__(self, file: Path, out: Path, overrides: Mapping[str, Any]) -> None:
+        """Checks every arm's keys, so that none fails after hours of the others."""
+        self.grid: Grid = load_grid(file)
+        self.out, self.overrides = out, overrides
+        self.chosen: dict[str, Keys] = {}
+        recipes = {}
+        for name in self.grid.arms:
+            try:
+                self.trials(name)
+                recipes[name] = _recipe(self._cell(name, self.grid.seeds[0]))
+            except StratagemError as error:
+                raise StratagemError(f"Grid {file}, arm '{name}': {error}") from None
+        check_baselines(self.grid, recipes)
+
+    def trials(self, name: str) -> list[Cell]:
+        """A run for each of the arm's candidates, which meets no test problem."""
+        cells = []
+        for number, candidate in enumerate(self.grid.candidates(name), 1):
+            cell = self._cell(name, self.grid.seeds[0], candidate)
+            recipe = _recipe(cell)
+            if recipe.data.validation is None or not (judged := _final_evaluations(recipe)):
+                raise StratagemError(
+                    "Tuning needs data.validation, and an evaluation after the last training stage."
+                )
+            earlier = [n for n, s in recipe.stages.items() if s.kind == "eval" and n not in judged]
+            keys = [
+                *cell.keys.items(),
+                *((f"stages.{stage}", None) for stage in earlier),
+                *((f"stages.{stage}.split", "validation") for stage in judged),
+            ]
+            folder = self.out / name / f"tune-{number}"
+            cells.append(Cell(folder, cell.recipe, for_seed(keys, self.grid.seeds[0])))
+        return cells
+
+    def finals(self, name: str) -> list[Cell]:
+        return [self._cell(name, seed) for seed in self.grid.seeds_of(name)]
+
+    def run(self, jobs: int = 1) -> dict[str, Any]:
+        """Returns what `grid.json` holds."""
+        if launched_ranks() > 1:
+            raise StratagemError("A grid's runs take one device each. Start it without torchrun.")
+        grid, tuning = self.grid, {}
+        with locked(self.out), Cells(jobs, grid.keep_weights) as cells:
+            for names in self._rounds():
+                trials = {name: self.trials(name) for name in names}
+                cells.complete([cell for each in trials.values() for cell in each])
+                for name in names:
+                    scores = [_validated(cell) for cell in trials[name]]
+                    self.chosen[name] = grid.candidates(name)[scores.index(max(scores))]
+                    tuning[name] = scores
+            finals = {name: self.finals(name) for name in grid.arms}
+            cells.complete([cell for each in finals.values() for cell in each])
+            folders = {name: [cell.folder for cell in each] for name, each in finals.items()}
+            summary = summarize(grid, folders, tuning, self.chosen)
+            write_json(self.out / "grid.json", summary)
+            if shown := [folder for each in folders.values() for folder in each]:
+                write_report(shown, self.out / "report.html")
+        return summary
+
+    def _rounds(self) -> list[list[str]]:
+        """The arms to tune. One that is like a tuned arm waits for that arm's choice."""
+        depths: dict[str | None, int] = {None: 0}
+        rounds: dict[int, list[str]] = {}
+        for name, arm in self.grid.arms.items():
+            depths[name] = depths[arm.like] + bool(self.grid.candidates(name))
+            if self.grid.candidates(name):
+                rounds.setdefault(depths[name], []).append(name)
+        return [rounds[depth] for depth in sorted(rounds)]
+
+    def _cell(self, name: str, seed: int, candidate: Keys | None = None) -> Cell:
+        chosen = self.chosen if candidate is None else self.chosen | {name: candidate}
+        keys = for_seed(self.grid.keys(name, chosen), seed)
+        # An override for a stage is meant for the arms that have it.
+        gone = tuple(f"{key}." for key, value in keys.items() if value is None)
+        given = [(key, value) for key, value in self.overrides.items() if not key.startswith(gone)]
+        keys = for_seed([*keys.items(), *given], seed)
+        return Cell(self.out / name / f"seed-{seed}", self.grid.recipe, keys)
+
+
+def _recipe(cell: Cell) -> Recipe:
+    return resolve_recipe(cell.recipe, cell.keys)[0]
+
+
+def _final_evaluations(recipe: Recipe) -> list[str]:
+    names: list[str] = []
+    for name, stage in recipe.stages.items():
+        names = [] if stage.kind in TRAINING_KINDS else names + [name] * (stage.kind == "eval")
+    return names
+
+
+def _validated(trial: Cell) -> float:
+    """The best of its evaluations, so that each arm is tuned for the use that suits it."""
+    stages = RunFolder(trial.folder).summary()["stages"].values()
+    return float(max(each["accuracy"] for stage in stages for each in stage.get("results", ())))
