@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OUT ?= runs/demo
+SOURCE ?= wheel
 
-.PHONY: demo test test-vllm lint bench venv
+.PHONY: demo test test-install test-vllm lint bench venv
 
 demo: venv
 	$(BIN)/stratagem run demo --out $(OUT)
 
 test: venv
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# SOURCE is wheel, git (the last commit), or a URL that pip takes.
+test-install:
+	$(PYTHON) tests/clean_install.py '$(SOURCE)'
 
 test-vllm: venv
 	$(BIN)/pytest -m vllm $(ARGS)

@@ -1,0 +1,78 @@
+"""`make test-install`: install without extras into a new environment, and run the demo there.
+
+It uses the standard library alone, and nothing of the checkout but the source and the pins.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+SHORTER = (
+    "stages.library.seeds=4",
+    "stages.library.iterations=1",
+    "stages.before.limit=4",
+    "stages.rl.steps=1",
+    "stages.rl.batch=2",
+    "stages.after.limit=4",
+)
+# A command for each extra, and the package that its error has to name.
+NEED_AN_EXTRA = {
+    "serve --model run": "fastapi",
+    "data gym/chain_sum": "reasoning-gym",
+    "data babyai": "gymnasium",
+    "run demo --dry-run --set engine.sampler=vllm": "vllm",
+    "run demo --dry-run --set trackers=tensorboard": "tensorboard",
+    "run demo --dry-run --set trackers=wandb": "wandb",
+    "run demo --dry-run --set trackers=trackio": "trackio",
+}
+
+
+def install(source, programs):
+    pip = [programs / "python", "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    if source == "wheel":
+        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", "dist", CHECKOUT], check=True)
+        [source] = Path("dist").glob("*.whl")
+    elif source == "git":
+        source = f"git+{CHECKOUT.as_uri()}"
+    # Most modules are never imported, and compiling them all takes longer than the demo.
+    options = ["--no-compile", "--constraint", CHECKOUT / "requirements-dev.txt"]
+    subprocess.run([*pip, "install", *options, source], check=True)
+
+
+def run_demo(stratagem):
+    assignments = [word for each in SHORTER for word in ("--set", each)]
+    subprocess.run([stratagem, "run", "demo", "--out", "run", *assignments], check=True)
+    stages = json.loads(Path("run/summary.json").read_text("utf-8"))["stages"]
+    assert list(stages) == ["library", "before", "rl", "after"], list(stages)
+    assert '"kind":"rl","done":true' in Path("run/report.html").read_text("utf-8")
+
+
+def check_extras(stratagem):
+    for command, package in NEED_AN_EXTRA.items():
+        done = subprocess.run([stratagem, *command.split()], capture_output=True, text=True)
+        said = done.stderr.strip()
+        print(f"stratagem {command}\n    {said}", flush=True)
+        assert (done.returncode, len(said.splitlines())) == (2, 1)
+        assert package in said and "pip install" in said
+
+
+def main(source):
+    for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE"):
+        os.environ.pop(name, None)
+    with tempfile.TemporaryDirectory(prefix="stratagem-install-") as folder:
+        os.chdir(folder)
+        venv.create("environment", with_pip=True)
+        programs = Path("environment", "bin").resolve()
+        install(source, programs)
+        run_demo(programs / "stratagem")
+        check_extras(programs / "stratagem")
+    print(f"The install from {source} works.")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
