@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +12,7 @@ from stratagem.core.files import Journal
 from stratagem.core.problem import Problem
 from stratagem.report import write_report
 from stratagem.report.findings import findings
+from stratagem.report.names import run_names
 from tests.seeing import noise
 from tests.stand_ins import ChatApi
 
@@ -57,6 +59,15 @@ def run(recipe, tmp_path_factory):
     return out
 
 
+def points(line):
+    return [tuple(map(float, point.split(","))) for point in line.get_attribute("points").split()]
+
+
+def rewrite(path, change):
+    records = [change(at, each) for at, each in enumerate(Journal(path))]
+    path.write_text("".join(json.dumps(each) + "\n" for each in records))
+
+
 def test_it_opens_with_the_answer_and_shows_curves_library_and_search(opened, run):
     page, stages = (
         opened(run / "report.html"),
@@ -64,7 +75,7 @@ def test_it_opens_with_the_answer_and_shows_curves_library_and_search(opened, ru
     )
     before, after = (f"{stages[name]['accuracy']:.1%}" for name in ("before", "after"))
     assert page.inner_text(".headline") == f"Accuracy went from {before} to {after}."
-    curve = page.get_attribute('svg[aria-label="Reward"] polyline', "points")
+    curve = page.get_attribute('svg[aria-label="Right answers"] polyline', "points")
     assert (len(curve.split()), "NaN" in curve) == (8, False)
     assert page.locator(".node.chosen").count() >= 2
     assert page.locator(".pair .card").count() == 2
@@ -90,13 +101,93 @@ def test_several_runs_are_overlaid_and_a_plan_stands_beside_its_execution(
 ):
     assert cli("report", run, plan_run, cwd=tmp_path).returncode == 0
     page = opened(tmp_path / "report.html")
-    assert page.locator('svg[aria-label="Reward"] polyline').count() == 3
+    lines = page.locator('svg[aria-label="Reward"] polyline').all()
+    _, explore, exploit = ([x for x, _ in points(line)] for line in lines)
+    assert max(explore) < min(exploit)
     page.select_option("select[name=Run]", label="planner")
     plan, execution = (
         page.locator(f".trajectories .pair .role-{role}").first.bounding_box()
         for role in ("plan", "execution")
     )
     assert (plan["y"], plan["x"] + plan["width"] < execution["x"]) == (execution["y"], True)
+
+
+def test_all_problems_are_counted_by_outcome_and_a_changed_one_is_shown(
+    opened, run, tmp_path, monkeypatch
+):
+    out = shutil.copytree(run, tmp_path / "run")
+    keys = sorted({each["key"] for each in Journal(out / "before" / "samples.jsonl")})
+    # The one problem that changes is not among those that the browser of trajectories holds.
+    monkeypatch.setattr("stratagem.report.contents._PROBLEMS_SHOWN", 2)
+    for stage, right in (("before", keys[8:]), ("after", keys[8:-1])):
+
+        def graded(_, sample, right=right):
+            correct = (sample["key"] in right) == (sample["number"] == 0)
+            return sample | {"status": "correct" if correct else "no_answer"}
+
+        rewrite(out / stage / "samples.jsonl", graded)
+    write_report([out], out / "report.html")
+    page = opened(out / "report.html")
+    assert page.locator(".outcomes div").all_inner_texts() == [
+        "0 wrong → right",
+        "1 right → wrong",
+        "3 right → right",
+        "8 wrong → wrong",
+    ]
+    verdicts = page.locator(".changes .facts > :first-child")
+    assert verdicts.all_inner_texts() == ["right", "no answer"]
+    page.select_option("select[name=Outcome]", label="right → right")
+    assert verdicts.all_inner_texts() == ["right", "right"]
+
+
+def test_seeds_are_told_apart_in_one_table_and_share_a_mean_curve(opened, run, tmp_path):
+    names = [f"{method}/seed-{seed}" for method in ("grpo", "templates") for seed in range(2)]
+    for name, accuracy in zip(names, (0.2, 0.6, 0.7, 0.9), strict=True):
+        metrics = shutil.copytree(run, tmp_path / name) / "rl" / "metrics.jsonl"
+        rewrite(metrics, lambda _, step, accuracy=accuracy: step | {"accuracy": accuracy})
+    metrics.write_text("".join(metrics.read_text().splitlines(keepends=True)[:5]))
+    write_report([tmp_path / name for name in names], tmp_path / "report.html")
+    page = opened(tmp_path / "report.html")
+    assert page.locator(".runs td:first-child").all_inner_texts() == names
+    assert page.locator(".legend span:has(i)").all_inner_texts() == [
+        "grpo/seed-*",
+        "templates/seed-*",
+    ]
+    lines = page.locator('svg[aria-label="Right answers"] polyline').all()
+    low, high, mean, _, _, shortened = map(points, lines)
+    assert (mean[0][1], len(shortened)) == (pytest.approx((low[0][1] + high[0][1]) / 2), 5)
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+@pytest.mark.parametrize(
+    ("folders", "names"),
+    [
+        (["/a/demo", "/b/plain"], ["demo", "plain"]),
+        (["/a/x/run", "/b/x/run"], ["a/x/run", "b/x/run"]),
+        (["/a/grpo/seed-0", "/a/rloo/seed-1"], ["grpo/seed-0", "rloo/seed-1"]),
+    ],
+)
+def test_names_are_as_short_as_tells_them_apart(folders, names):
+    assert run_names(list(map(Path, folders))) == names
+
+
+def test_a_long_run_is_drawn_as_means_and_one_bad_step_is_still_found(opened, run, tmp_path):
+    out = shutil.copytree(run, tmp_path / "long")
+    metrics = out / "rl" / "metrics.jsonl"
+    metrics.write_text(metrics.read_text() * 250)
+    rewrite(
+        metrics,
+        lambda at, step: (
+            step | {"step": at + 1, "accuracy": at % 2, "logprob_gap": 0.2 * (at == 9)}
+        ),
+    )
+    write_report([out], out / "report.html")
+    page = opened(out / "report.html")
+    line = points(page.locator('svg[aria-label="Right answers"] polyline'))
+    assert (len(line), len({y for _, y in line})) == (500, 1)
+    assert "mean of up to 4 steps" in page.inner_text("main")
+    assert "up to 0.20 a token" in page.inner_text("main")
 
 
 def test_text_stays_text_while_maths_and_images_are_drawn(opened, tmp_path):

@@ -10,6 +10,8 @@ from stratagem.core.errors import StratagemError
 from stratagem.core.files import read_json, read_text
 from stratagem.evaluation.comparison import compare_results
 from stratagem.methods.templates.library_file import parse_library
+from stratagem.report.changes import changes
+from stratagem.report.curves import thinned
 from stratagem.report.excerpts import evaluated, records, searched, trained
 from stratagem.report.findings import findings
 
@@ -19,7 +21,8 @@ _PROBLEMS_SHOWN = 120
 Document = dict[str, Any]
 
 
-def run_contents(folder: Path, name: str) -> Document:
+def run_contents(folder: Path, room: int) -> Document:
+    """Each stage's trajectories take about `room` characters at most."""
     summary, paths = _summary(folder)
     stages = []
     for stage, table in summary["recipe"]["stages"].items():
@@ -39,23 +42,26 @@ def run_contents(folder: Path, name: str) -> Document:
     for stage in stages:
         path = paths[stage["name"]]
         if stage["kind"] == "eval":
-            stage |= evaluated(path, keys)
+            stage |= evaluated(path, keys, room)
         elif stage["kind"] == "rl":
-            stage |= trained(path)
+            stage |= trained(path, room)
         elif stage["kind"] == "library":
             stage["searches"] = searched(path)
     comparison = _comparison(evaluations)
     for result in (result for stage in evaluations for result in stage["results"]):
         del result["scores"]
-    library = _library(folder / "library.toml")
+    # Before the steps are thinned, which would hide a single bad one.
+    warnings = findings(stages)
+    for stage in (stage for stage in stages if "metrics" in stage):
+        stage |= thinned(stage["metrics"])
     return {
-        "name": name,
         "model": summary["recipe"]["model"],
         "recipe": flatten(summary["recipe"]) | flatten(summary.get("versions", {}), "version."),
         "stages": stages,
         "comparison": comparison,
-        "library": library,
-        "warnings": findings(stages),
+        "changes": changes(evaluations, paths, room),
+        "library": _library(folder / "library.toml"),
+        "warnings": warnings,
     }
 
 

@@ -13,7 +13,6 @@ from typing import Any
 Record = dict[str, Any]
 
 _MOST_TRAJECTORIES = 600
-_MOST_CHARACTERS = 2_000_000
 _LONGEST_SPAN = 12_000
 _READ_WHOLE_BYTES = 20_000_000
 _SEARCHES_SHOWN = 12
@@ -32,7 +31,7 @@ def records(path: Path) -> Iterator[Record]:
             yield from _parsed(file)
 
 
-def trained(folder: Path) -> Record:
+def trained(folder: Path, room: int) -> Record:
     path = folder / "trajectories.jsonl"
     if not path.is_file():
         return {}
@@ -52,12 +51,11 @@ def trained(folder: Path) -> Record:
             lines = [line for line in found.values() if line]
             total = round(size * len(lines) / max(sum(map(len, lines)), 1))
     drawn = random.sample(range(len(lines)), min(len(lines), _MOST_TRAJECTORIES))
-    shown = _within_budget(_shown(record, record) for record in _parsed(lines[at] for at in drawn))
-    shown.sort(key=lambda each: (each["step"], each["problem"]))
+    shown = _within(room, (_shown(each, each) for each in _parsed(lines[at] for at in drawn)))
     return _excerpt(folder, shown) | {"total": total, "estimated": size > _READ_WHOLE_BYTES}
 
 
-def evaluated(folder: Path, keys: Collection[str]) -> Record:
+def evaluated(folder: Path, keys: Collection[str], room: int) -> Record:
     """The first attempt at each of these problems; without any, at the first that were stored."""
     path = folder / "samples.jsonl"
     if not path.is_file():
@@ -65,12 +63,26 @@ def evaluated(folder: Path, keys: Collection[str]) -> Record:
     total, lines = 0, []
     with path.open("rb") as file:
         for total, line in enumerate(file, 1):
-            found = _KEY.search(line, 0, 2000)
-            if found and (found[1].decode() in keys if keys else total <= _MOST_TRAJECTORIES):
-                lines.append((found[1], line))
-    samples = _parsed(line for _, line in sorted(lines)[:_MOST_TRAJECTORIES])
-    shown = _within_budget(_shown(s, s["trajectories"][s.get("chosen", -1)]) for s in samples)
-    return _excerpt(folder, shown) | {"total": total, "estimated": False}
+            key = first_attempt(line)
+            if key and (key in keys if keys else total <= _MOST_TRAJECTORIES):
+                lines.append((key, line))
+    shown = _samples(folder, [line for _, line in sorted(lines)[:_MOST_TRAJECTORIES]], room)
+    return shown | {"total": total, "estimated": False}
+
+
+def first_attempt(line: bytes) -> str | None:
+    """The problem's key, if this sample is the first attempt at it. Parsing would take longer."""
+    found = _KEY.search(line, 0, 2000)
+    return found[1].decode() if found else None
+
+
+def samples_at(folder: Path, starts: Iterable[int], room: int) -> Record:
+    lines = []
+    with (folder / "samples.jsonl").open("rb") as file:
+        for start in starts:
+            file.seek(start)
+            lines.append(file.readline())
+    return _samples(folder, lines, room)
 
 
 def searched(folder: Path) -> list[Record]:
@@ -82,6 +94,11 @@ def searched(folder: Path) -> list[Record]:
         {key: each[key] for key in ("question", "trace", "tree")}
         for each in found[:_SEARCHES_SHOWN]
     ]
+
+
+def _samples(folder: Path, lines: Iterable[bytes], room: int) -> Record:
+    shown = (_shown(each, each["trajectories"][each.get("chosen", -1)]) for each in _parsed(lines))
+    return _excerpt(folder, _within(room, shown))
 
 
 def _parsed(lines: Iterable[bytes]) -> Iterator[Record]:
@@ -106,8 +123,8 @@ def _cut(text: str) -> str:
     return f"{text[:half]}\n[{len(text) - _LONGEST_SPAN:,} characters left out]\n{text[-half:]}"
 
 
-def _within_budget(shown: Iterable[Record]) -> list[Record]:
-    kept, room = [], _MOST_CHARACTERS
+def _within(room: int, shown: Iterable[Record]) -> list[Record]:
+    kept = []
     for each in shown:
         kept.append(each)
         if (room := room - len(json.dumps(each))) < 0:

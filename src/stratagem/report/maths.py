@@ -35,8 +35,10 @@ def formulas(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def _texts(runs: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    for stage in (stage for run in runs for stage in run["stages"]):
-        for each in stage.get("trajectories", ()):
+    outcomes = [each for run in runs if run["changes"] for each in run["changes"]["outcomes"]]
+    sides = [side for outcome in outcomes for side in outcome["sides"]]
+    for excerpt in [*sides, *(stage for run in runs for stage in run["stages"])]:
+        for each in excerpt.get("trajectories", ()):
             yield each.get("question", "")
             yield from (span["text"] for span in each["spans"])
 

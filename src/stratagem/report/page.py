@@ -12,14 +12,20 @@ from jinja2 import Environment
 from stratagem.core.files import write_text
 from stratagem.report.contents import run_contents
 from stratagem.report.maths import formulas
+from stratagem.report.names import family, run_names
 
-_SCRIPTS = ("elements", "charts", "overview", "library", "browser", "main")
+_SCRIPTS = ("elements", "charts", "overview", "curves", "library", "browser", "changes", "main")
+# The characters of trajectories for one stage, which several runs share.
+_ROOM = 2_000_000
 
 
 def write_report(folders: Sequence[Path], out: Path) -> None:
-    names = [folder.resolve().name for folder in folders]
-    names = names if len(set(names)) == len(names) else [str(folder) for folder in folders]
-    runs = [run_contents(folder, name) for folder, name in zip(folders, names, strict=True)]
+    distinct = {folder.resolve(): folder for folder in folders}
+    names = run_names(list(distinct))
+    runs = [
+        {"name": name, "family": family(name)} | run_contents(folder, _ROOM // len(names))
+        for folder, name in zip(distinct.values(), names, strict=True)
+    ]
     # A value that is not finite is no JSON, and no "<" may close the script element.
     plain = json.loads(
         json.dumps({"runs": runs, "formulas": formulas(runs)}), parse_constant=lambda _: None
@@ -29,7 +35,8 @@ def write_report(folders: Sequence[Path], out: Path) -> None:
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     page = Environment(autoescape=True).from_string(_asset("page.html"))
     parts = {"style": _asset("page.css"), "data": data, "script": script, "digest": digest}
-    title = ", ".join(names).encode(errors="replace").decode()
+    title = ", ".join(names) if len(names) <= 3 else f"{len(names)} runs"
+    title = title.encode(errors="replace").decode()
     write_text(out, page.render(title=title, **parts))
 
 

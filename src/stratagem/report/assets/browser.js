@@ -31,7 +31,7 @@ function question(trajectory, stage) {
 function facts(t) {
   const number = value => (value === null ? "none" : String(+value.toFixed(3)));
   return html("div", { class: "facts" }, html("span", { class: t.status }, VERDICTS[t.status] ?? t.status), [
-    t.step && `step ${t.step}`, t.strategy && setting(t), t.template && `template ${t.template}`,
+    t.step && `step ${t.step}`, t.strategy && `strategy ${setting(t)}`, t.template && `template ${t.template}`,
     t.answer !== null && `answer ${t.answer}`, t.gold && `gold ${t.gold}`, t.truncated && "truncated",
     t.rewards && `rewards: ${Object.entries(t.rewards).map(([name, value]) => `${name} ${number(value)}`).join(", ")}`,
     "advantage" in t && `advantage ${number(t.advantage)}`,
@@ -43,6 +43,8 @@ function listing(stage) {
   const all = stage.trajectories, wanted = {}, list = html("div", { class: "trajectories" });
   function draw(limit = PAGE) {
     const found = all.filter(t => Object.entries(wanted).every(([key, value]) => value === null || t[key] === value));
+    // They come in a random order, which shows all of training. Within a step, groups stay together.
+    if (wanted.step) found.sort((a, b) => a.problem.localeCompare(b.problem));
     const more = html("button", {}, "Show more");
     more.addEventListener("click", () => draw(limit + 3 * PAGE));
     const sample = all.length < stage.total ? `, a sample of the ${stage.estimated ? "roughly " : ""}${whole(stage.total)} that were stored` : "";
@@ -50,7 +52,7 @@ function listing(stage) {
       found.slice(0, limit).map(t => html("div", { class: "card" }, facts(t), question(t, stage), response(t))), found.length > limit && more));
   }
   const filters = [["Step", "step"], ["Strategy", "strategy"], ["Template", "template"], ["Verdict", "status"]].map(([label, key]) => {
-    const values = unique(all.map(t => t[key]).filter(Boolean));
+    const values = unique(all.map(t => t[key]).filter(Boolean)).sort((a, b) => (a < b ? -1 : 1));
     const options = [[null, "any"], ...values.map(value => [value, String(key === "status" ? VERDICTS[value] ?? value : value)])];
     return values.length > 1 && choice(label, options, value => { wanted[key] = value; draw(); });
   });
@@ -66,13 +68,4 @@ function browser(run) {
     html("div", { class: "legend" }, roles.map(role => html("span", { class: `span role-${role}` }, ` ${role} `)), html("span", { class: "injected" }, "injected, not sampled")),
     switcher("Stage", stages.map(stage => [stage, stage.name]), listing),
   ];
-}
-
-function beforeAndAfter(run) {
-  const stages = run.stages.filter(stage => stage.kind === "eval" && stage.trajectories?.length), [first, last] = [stages[0], stages.at(-1)];
-  const pairs = first === last ? [] : first.trajectories.map(t => [t, last.trajectories.find(other => other.key === t.key)]).filter(([, after]) => after);
-  const label = ([before, after]) => `${VERDICTS[before.status]} → ${VERDICTS[after.status]}: ${(before.question ?? before.problem).slice(0, 60)}`;
-  const side = (stage, t) => html("div", { class: "card" }, html("b", {}, stage.name), facts(t), response(t));
-  const draw = ([before, after]) => [question(before, first), html("div", { class: "pair" }, side(first, before), side(last, after))];
-  return pairs.length > 0 && [html("h2", {}, "One problem, before and after"), switcher("Problem", pairs.map(pair => [pair, label(pair)]), draw)];
 }

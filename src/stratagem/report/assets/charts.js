@@ -14,7 +14,8 @@ function ticks(low, high, integral) {
   return Array.from({ length: last - first + 1 }, (_, n) => +((first + n) * step).toPrecision(10));
 }
 
-// Each series has `points` of {x, y}, perhaps with `low`, `high`, `ring` and `label`.
+// Each series has the `tint` of its legend entry, perhaps a `name` and `faint`, and `points` of {x, y},
+// perhaps with `low`, `high`, `ring` and `label`.
 function chart(title, series, { x: xName = "step", shares = false, width = 340, height = 200 } = {}) {
   const all = series.flatMap(each => each.points);
   if (!all.length) return null;
@@ -33,9 +34,10 @@ function chart(title, series, { x: xName = "step", shares = false, width = 340, 
     xs.map(value => svg("text", { x: x(value), y: height - 19, "text-anchor": "middle" }, value.toLocaleString("en"))),
     svg("text", { x: (width + 32) / 2, y: height - 4, "text-anchor": "middle" }, xName),
   ];
-  const marks = series.map(({ points }, at) => svg("g", { stroke: colour(at), fill: colour(at) },
-    svg("polyline", { points: points.map(p => `${x(p.x)},${y(p.y)}`).join(" "), fill: "none", "stroke-width": 1.8, "stroke-linejoin": "round" }),
-    points.length <= 12 && points.map(p => [
+  const marks = series.filter(each => each.points.length).map(({ points, tint, name, faint }) => svg("g", { stroke: colour(tint), fill: colour(tint), opacity: faint ? 0.3 : 1 },
+    name && svg("title", {}, name),
+    svg("polyline", { points: points.map(p => `${x(p.x)},${y(p.y)}`).join(" "), fill: "none", "stroke-width": faint ? 1 : 1.8, "stroke-linejoin": "round" }),
+    !faint && points.length <= 12 && points.map(p => [
       p.low !== undefined && svg("line", { x1: x(p.x), x2: x(p.x), y1: y(p.low), y2: y(p.high), opacity: 0.35 }),
       p.ring && svg("circle", { cx: x(p.x), cy: y(p.y), r: 7, fill: "none", stroke: "#1c2430" }),
       svg("circle", { cx: x(p.x), cy: y(p.y), r: p.label ? 3.5 : 2 }, svg("title", {}, p.label ?? `${p.x}: ${p.y.toPrecision(3)}`)),

@@ -19,8 +19,9 @@ const note = (...text) => html("p", { class: "soft" }, text);
 const unique = values => [...new Set(values)];
 const percent = value => `${(100 * value).toFixed(1)}%`;
 const whole = value => Math.round(value).toLocaleString("en");
+const clipped = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 const between = ([low, high]) => `${percent(low)} to ${percent(high)}`;
-const duration = seconds => (seconds < 90 ? `${whole(seconds)} s` : seconds < 5400 ? `${(seconds / 60).toFixed(1)} min` : `${(seconds / 3600).toFixed(1)} h`);
+const duration = seconds => (seconds < 90 ? `${whole(seconds)}\u00a0s` : seconds < 5400 ? `${(seconds / 60).toFixed(1)}\u00a0min` : `${(seconds / 3600).toFixed(1)}\u00a0h`);
 
 function mathml(tree) {
   return typeof tree === "string" ? tree : build("1998/Math/MathML", tree[0], tree[1], tree[2].map(mathml));
@@ -31,7 +32,8 @@ function withMaths(text) {
 }
 
 function table(header, rows) {
-  const line = (tag, cells) => html("tr", {}, cells.map(cell => html(tag, {}, cell)));
+  const drawn = header.map((_, at) => rows.some(row => row[at] instanceof SVGElement));
+  const line = (tag, cells) => html("tr", {}, cells.map((cell, at) => html(tag, drawn[at] ? { class: "drawn" } : {}, cell)));
   return html("div", { class: "scroll" }, html("table", {}, line("th", header), rows.map(row => line("td", row))));
 }
 

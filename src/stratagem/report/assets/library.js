@@ -16,25 +16,28 @@ function templates(run) {
         t.actions.join(" → ") + (t.pinned ? " (pinned)" : "") + (t.disabled ? " (disabled)" : ""),
         t.origin, t.pcc.toFixed(1), t.support, whole(t.uses), t.uses ? percent(t.successes / t.uses) : "", ...trend(t),
       ])),
+    note("PCC is the mean number of conditions in the problems for which a template was found, and support is how many they were. Uses are rollouts."),
     all.length > TEMPLATES_SHOWN && note(`These are the ${TEMPLATES_SHOWN} most used of ${all.length}.`),
   ];
 }
 
 // `path` is what is left of the best trace's actions; null off that path.
 function searchNode(node, path) {
-  const voted = node.answer !== null && `; answers ${node.answer}${node.reward === null ? "" : ` with ${whole(100 * node.reward)}% of the votes`}`;
+  const voted = node.answer !== null && ` answers ${node.answer}${node.reward === null ? "" : ` with ${whole(100 * node.reward)}% of the votes`};`;
   const children = node.children.map(child => searchNode(child, path?.[0] === child.action ? path.slice(1) : null));
   return html("li", {},
     html("div", { class: path ? "node chosen" : "node" }, html("b", {}, node.action ?? "Start"),
-      html("span", { class: "soft" }, ` ${node.visits} ${node.visits === 1 ? "visit" : "visits"}, value ${node.value.toFixed(2)}`, voted),
-      node.text && html("div", {}, node.text.length > 400 ? `${node.text.slice(0, 400)}…` : node.text)),
+      html("span", { class: "soft" }, voted, ` ${node.visits} ${node.visits === 1 ? "visit" : "visits"}`, node.visits > 0 && `, agreement ${node.value.toFixed(2)}`),
+      node.text && html("div", {}, clipped(node.text, 400))),
     children.length > 0 && html("ul", {}, children));
 }
 
 function searchTree(search) {
   return [
     html("p", {}, search.question),
-    note(search.trace ? "The chosen path is green." : "No path reached the right answer."),
+    note("The search values a node by agreement: how far the sampled answers on its paths agree with each other, right or wrong. ",
+      "The gold answer counts only when a path is chosen. ",
+      search.trace ? `The chosen path is green, and answers ${search.trace.answer}.` : "No path reached the right answer."),
     html("ul", { class: "tree" }, searchNode(search.tree, search.trace?.actions ?? null)),
   ];
 }
@@ -44,6 +47,6 @@ function library(run) {
   return (run.library || searches.length > 0) && [
     html("h2", {}, "The library"),
     run.library && templates(run),
-    searches.length > 0 && [html("h3", {}, "A seed problem's search"), switcher("Seed problem", searches.map(each => [each, each.question.slice(0, 70)]), searchTree)],
+    searches.length > 0 && [html("h3", {}, "A seed problem's search"), switcher("Seed problem", searches.map(each => [each, clipped(each.question, 70)]), searchTree)],
   ];
 }

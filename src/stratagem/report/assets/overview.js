@@ -1,5 +1,5 @@
 const SEVERAL = DATA.runs.length > 1;
-const named = (run, stage) => (SEVERAL ? `${run.name}: ${stage.name}` : stage.name);
+const named = (run, stage) => (SEVERAL ? `${run.family}: ${stage.name}` : stage.name);
 const setting = result => (result.budget > 1 ? `${result.strategy} ×${result.budget}` : result.strategy);
 const signed = value => `${value < 0 ? "−" : "+"}${Math.abs(100 * value).toFixed(1)}`;
 
@@ -39,7 +39,6 @@ function answer(run) {
   const count = value => (value ? whole(value) : "");
   const sampled = stage => stage.sampled_tokens ?? (stage.results ?? []).reduce((sum, r) => sum + r.tokens_per_problem * r.problems * r.samples, 0);
   return [
-    SEVERAL && html("h2", {}, run.name),
     note(run.model),
     headline(run),
     run.warnings.map(text => html("p", { class: "warning" }, text)),
@@ -51,34 +50,40 @@ function answer(run) {
   ];
 }
 
-const CURVES = {
-  rl: [
-    ["accuracy", "Right answers", true], ["validation.accuracy", "Validation accuracy", true], ["reward", "Reward"],
-    ["no_signal", "Groups without signal", true], ["length", "Tokens a rollout"], ["truncated", "Truncated", true],
-    ["entropy", "Entropy, nats a token"], ["entropy_by_role.plan", "Entropy of plans"], ["entropy_by_role.execution", "Entropy of executions"],
-    ["well_formed", "Well formed", true], ["kl", "KL from the start"], ["grad_norm", "Gradient norm"],
-  ],
-  sft: [["loss", "Loss"], ["validation.accuracy", "Validation accuracy", true], ["grad_norm", "Gradient norm"]],
-};
-
-function curves(kind, title) {
-  const stages = DATA.runs.flatMap(run => run.stages.filter(s => s.kind === kind && s.metrics.length).map(s => [run, s]));
-  const points = (stage, key) => stage.metrics.filter(step => typeof step[key] === "number").map(step => ({ x: step.step, y: step[key] }));
-  const charts = CURVES[kind].map(([key, name, shares]) => chart(name, stages.map(([, stage]) => ({ points: points(stage, key) })), { shares }));
-  return stages.length > 0 && [html("h2", {}, title), stages.length > 1 && legend(stages.map(pair => named(...pair))), html("div", { class: "charts" }, charts)];
+// A row for each run and source. A run with one evaluation has nothing to set against it.
+function runsTable() {
+  const rows = DATA.runs.flatMap(run => {
+    const last = run.stages.findLast(stage => stage.results?.length)?.results ?? [null];
+    return last.map(r => ({ run, r, change: r && run.comparison?.benchmarks.find(row => row.data === r.data && row.b.setting === setting(r).replace(" ×", "@")) }));
+  });
+  const sources = unique(rows.filter(({ r }) => r).map(({ r }) => r.data)).length > 1;
+  const trouble = run => (run.stages.some(stage => !stage.done) ? "not finished" : run.warnings.length || "");
+  const cells = ({ run, r, change }) => [
+    run.name, r && setting(r), change && percent(change.a.accuracy), r && html("b", {}, percent(r.accuracy)), r && intervalBar(r),
+    change && `${signed(change.difference)} (${change.ci95.map(signed).join(" to ")})`, trouble(run),
+  ];
+  const header = ["Run", "Strategy", "Before", "After", "0 to 100%", "Change", "Warnings"];
+  return [
+    note("Accuracy in each run's first and last evaluation. Bars and brackets are 95% intervals over problems, not over seeds."),
+    unique(rows.map(({ r }) => r?.data)).map(data => [
+      data && (sources ? html("h3", {}, data) : note(data)),
+      html("div", { class: "runs" }, table(header, rows.filter(({ r }) => r?.data === data).map(cells))),
+    ]),
+  ];
 }
 
 function costs() {
-  const rows = DATA.runs.flatMap(run => run.stages.flatMap(stage => (stage.results ?? []).map(result => ({ ...result, stage: named(run, stage) }))));
+  const rows = DATA.runs.flatMap(run => run.stages.flatMap(stage => (stage.results ?? []).map(result => ({ ...result, run: run.name, stage: named(run, stage) }))));
   const figures = unique(rows.map(row => row.data)).map(data => {
     const own = rows.filter(row => row.data === data), stages = unique(own.map(row => row.stage));
     if (unique(own.map(setting)).length < 2) return null;
     const label = row => (stages.length > 1 ? `${row.stage}, ${row.strategy}` : row.strategy);
     const beaten = row => own.some(o => o.accuracy >= row.accuracy && o.tokens_per_problem <= row.tokens_per_problem && (o.accuracy > row.accuracy || o.tokens_per_problem < row.tokens_per_problem));
     const names = unique(own.map(label));
-    const series = names.map(name => ({
-      points: own.filter(row => label(row) === name).map(row => ({ x: row.tokens_per_problem, y: row.accuracy, low: row.ci95[0], high: row.ci95[1], ring: !beaten(row), label: `${setting(row)}: ${percent(row.accuracy)}` })),
-    }));
+    const series = names.flatMap((name, tint) => DATA.runs.map(run => ({
+      tint,
+      points: own.filter(row => label(row) === name && row.run === run.name).map(row => ({ x: row.tokens_per_problem, y: row.accuracy, low: row.ci95[0], high: row.ci95[1], ring: !beaten(row), label: `${row.run}, ${setting(row)}: ${percent(row.accuracy)}` })),
+    })));
     const size = innerWidth < 600 ? { height: 260 } : { width: 720, height: 340 };
     return [chart(data, series, { x: "tokens written for a problem", shares: true, ...size }), legend(names)];
   }).filter(Boolean);
