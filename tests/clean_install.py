@@ -5,6 +5,7 @@ It uses the standard library alone, and nothing of the checkout but the source a
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -53,12 +54,17 @@ def run_demo(stratagem):
 
 
 def check_extras(stratagem):
+    advice = {}
     for command, package in NEED_AN_EXTRA.items():
         done = subprocess.run([stratagem, *command.split()], capture_output=True, text=True)
         said = done.stderr.strip()
         print(f"stratagem {command}\n    {said}", flush=True)
         assert (done.returncode, len(said.splitlines())) == (2, 1)
-        assert package in said and "pip install" in said
+        advice[package] = said.partition("Install it: ")[2]
+        # The project is not on PyPI, where its name may be a stranger's.
+        assert f"'{package}>=" in advice[package] and "stratagem[" not in said
+    subprocess.run([*shlex.split(advice["fastapi"]), "--quiet"], check=True)
+    subprocess.run([stratagem.with_name("python"), "-c", "import fastapi, uvicorn"], check=True)
 
 
 def main(source):

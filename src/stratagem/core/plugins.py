@@ -2,7 +2,10 @@
 
 import importlib
 import importlib.util
+import re
+import shlex
 import sys
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +15,18 @@ from stratagem.core.errors import StratagemError, suggest
 def require(module: str, extra: str, purpose: str) -> None:
     if importlib.util.find_spec(module) is None:
         raise StratagemError(
-            f"{purpose} needs the package {module}. Install it: pip install 'stratagem[{extra}]'"
+            f"{purpose} needs the package {module}. Install it: {install_command(extra)}"
         )
+
+
+def install_command(extra: str) -> str:
+    """It names the extra's own packages: on PyPI, this project's name may be a stranger's."""
+    try:
+        listed = [each.partition(";") for each in metadata.requires("stratagem") or ()]
+    except metadata.PackageNotFoundError:
+        listed = []
+    needed = [name.strip() for name, _, marker in listed if extra in re.findall(r"\w+", marker)]
+    return shlex.join([sys.executable, "-m", "pip", "install", *(needed or [f".[{extra}]"])])
 
 
 def load_plugin(spec: str, what: str) -> Any:

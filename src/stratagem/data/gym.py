@@ -9,6 +9,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from stratagem.core.config import Config, parse
 from stratagem.core.errors import StratagemError, suggest
+from stratagem.core.plugins import install_command
 from stratagem.core.problem import IsolatedScorer, Problem
 from stratagem.core.seeds import derive_seed
 from stratagem.data.instructions import answer_style
@@ -44,7 +45,7 @@ def gym_problems(task: str, options: Mapping[str, Any], seed: int) -> list[Probl
         from reasoning_gym.factory import DATASETS, create_dataset
     except ImportError:
         raise StratagemError(
-            f"{source} needs reasoning-gym. Install it with: pip install 'stratagem[gym]'"
+            f"{source} needs reasoning-gym. Install it: {install_command('gym')}"
         ) from None
     if task not in DATASETS:
         raise StratagemError(f"reasoning-gym has no task '{task}'. {suggest(task, DATASETS)}")
