@@ -26,7 +26,7 @@ NEED_AN_EXTRA = {
     "serve --model run": "fastapi",
     "data gym/chain_sum": "reasoning-gym",
     "data babyai": "gymnasium",
-    "run demo --dry-run --set engine.sampler=vllm": "vllm",
+    "run demo --out unused --set engine.sampler=vllm": "vllm",
     "run demo --dry-run --set trackers=tensorboard": "tensorboard",
     "run demo --dry-run --set trackers=wandb": "wandb",
     "run demo --dry-run --set trackers=trackio": "trackio",

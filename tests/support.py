@@ -125,27 +125,20 @@ def write_recipe(folder, model):
         rows = (json.dumps({"question": f"Ada has {n} apples.", "answer": 1}) for n in numbers)
         (folder / f"{split}.jsonl").write_text("\n".join(rows))
     evaluation = {"kind": "eval", "strategy": "templates", "budget": 1, "samples": 4}
-    document = {
-        "model": model,
-        "data": {"train": str(folder / "train.jsonl"), "eval": str(folder / "test.jsonl")},
-        "prompt": {"instruction": "", "max_tokens": 6, "answer_tokens": 4},
-        "engine": {"device": "cpu", "dtype": "float32"},
-        "stages": {
-            "library": {
-                "kind": "library",
-                "seeds": 6,
-                "iterations": 2,
-                "votes": 3,
-                "pcc": "lexical",
-                "actions": {name: {"prompt": name, "max_tokens": 3} for name in ("Add", "Divide")},
-            },
-            "before": evaluation,
-            "rl": {"kind": "rl", "steps": 8, "batch": 4, "rollouts": 8, "lr": 0.01},
-            "after": evaluation,
+    stages = {
+        "library": {
+            "kind": "library",
+            "seeds": 6,
+            "iterations": 2,
+            "votes": 3,
+            "pcc": "lexical",
+            "actions": {name: {"prompt": name, "max_tokens": 3} for name in ("Add", "Divide")},
         },
+        "before": evaluation,
+        "rl": {"kind": "rl", "steps": 8, "batch": 4, "rollouts": 8, "lr": 0.01},
+        "after": evaluation,
     }
-    (folder / "recipe.toml").write_text(tomlkit.dumps(document))
-    return folder / "recipe.toml"
+    return _write(folder, model, 6, stages)
 
 
 def write_plan_recipe(folder, model):
@@ -167,19 +160,24 @@ def write_plan_recipe(folder, model):
         (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
     evaluation = {"kind": "eval", "strategy": "plan-random", "budget": 1, "samples": 4}
     rl = {"kind": "rl", "method": "plans", "steps": 3, "batch": 4, "rollouts": 8, "lr": 0.002}
+    stages = {
+        "data": {"kind": "synthesis", "writer": "data", "data": str(folder / "taught.jsonl")},
+        "sft": {"kind": "sft", "tags": "tokens", "batch": 8, "epochs": 4, "lr": 0.015},
+        "after_sft": evaluation,
+        "explore": rl | {"temperature": 1.3},
+        "exploit": rl | {"plans": {"weight": 2}},
+        "after": evaluation | {"steering": True},
+    }
+    return _write(folder, model, 40, stages)
+
+
+def _write(folder, model, max_tokens, stages):
     document = {
         "model": model,
         "data": {"train": str(folder / "train.jsonl"), "eval": str(folder / "test.jsonl")},
-        "prompt": {"instruction": "", "max_tokens": 40, "answer_tokens": 4},
+        "prompt": {"instruction": "", "max_tokens": max_tokens, "answer_tokens": 4},
         "engine": {"device": "cpu", "dtype": "float32"},
-        "stages": {
-            "data": {"kind": "synthesis", "writer": "data", "data": str(folder / "taught.jsonl")},
-            "sft": {"kind": "sft", "tags": "tokens", "batch": 8, "epochs": 4, "lr": 0.015},
-            "after_sft": evaluation,
-            "explore": rl | {"temperature": 1.3},
-            "exploit": rl | {"plans": {"weight": 2}},
-            "after": evaluation | {"steering": True},
-        },
+        "stages": stages,
     }
     (folder / "recipe.toml").write_text(tomlkit.dumps(document))
     return folder / "recipe.toml"

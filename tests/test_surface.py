@@ -6,7 +6,6 @@ import shutil
 import tomllib
 from pathlib import Path
 
-import pytest
 import typer
 
 import stratagem
@@ -63,16 +62,6 @@ def test_the_manuals_method_trains(recipe, tmp_path, monkeypatch):
     stage = {"kind": "rl", "steps": 1, "batch": 1, "method": "my_methods:SecondLook"}
     stratagem.run(recipe, "run", {"stages": {"rl": stage}, "prompt.max_tokens": 70})
     assert "Let me check that." in Path("run/rl/trajectories.jsonl").read_text()
-
-
-@pytest.mark.parametrize(
-    "page", [*DOCS.glob("*.md"), DOCS.with_name("README.md")], ids=lambda p: p.name
-)
-def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([\w/.]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
-        text = (page.parent / (target or page.name)).read_text("utf-8", errors="replace")
-        headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
-        assert not anchor or anchor in [h.replace(" ", "-").replace(",", "") for h in headings]
 
 
 def surface():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from stratagem.evaluation.statistics import interval, paired_test, pass_at, wilcoxon
+from stratagem.evaluation.statistics import crossed_test, interval, paired_test, pass_at, wilcoxon
 
 
 @pytest.mark.parametrize("k", [1, 2, 5])
@@ -58,3 +58,20 @@ def test_no_spread_is_no_certainty(differences):
 def test_seven_benchmarks_all_won():
     assert wilcoxon([0.01 * n for n in range(1, 8)]) == pytest.approx(0.015625)
     assert wilcoxon([0.0, 0.0]) == 1
+
+
+@pytest.mark.parametrize("seed_spread", [0, 0.03, 0.1])
+def test_intervals_over_seeds_and_problems_cover_the_truth(seed_spread):
+    random, covered, over_problems = np.random.default_rng(0), 0, 0
+    for _ in range(400):
+        chance = random.uniform(0.2, 0.8, 300) + random.normal(0, seed_spread, (2, 3, 1))
+        first, second = (random.random(chance.shape) < chance).astype(float)
+        covered += crossed_test(second - first)[1] > 0.05
+        over_problems += paired_test((second - first).mean(0).tolist())[1] > 0.05
+    assert covered >= 0.92 * 400
+    assert over_problems < 0.85 * 400 or not seed_spread
+
+
+def test_seeds_that_agree_add_nothing_to_the_interval():
+    scores = [0.5, 0, 1, 0.25, 0, 0.75] * 5
+    assert crossed_test([scores] * 3)[0] == pytest.approx(paired_test(scores)[0])

@@ -16,9 +16,9 @@ def boxed(answer):
 
 
 def test_a_verdict_says_why(grader, problem):
-    assert grader.grade(problem("4"), boxed("4.0")) == Verdict("4.0", True, "correct")
-    assert grader.grade(problem("4"), boxed("5")) == Verdict("5", False, "wrong")
-    assert grader.grade(problem("4"), "It has 4 legs.") == Verdict(None, False, "no_answer")
+    assert grader.grade(problem("4"), boxed("4.0")) == Verdict("4.0", "correct")
+    assert grader.grade(problem("4"), boxed("5")) == Verdict("5", "wrong")
+    assert grader.grade(problem("4"), "It has 4 legs.") == Verdict(None, "no_answer")
 
 
 @pytest.mark.parametrize(

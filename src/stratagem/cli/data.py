@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from stratagem.cli.options import Json
 from stratagem.cli.output import print_json, say
 from stratagem.core.problem import Problem
 
@@ -22,7 +23,7 @@ def command(
             "Options follow it: mine.csv::question=Body,answer=Result",
         ),
     ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print a line per problem.")] = False,
+    json: Json = False,
     limit: Annotated[
         int | None,
         typer.Option(
@@ -41,7 +42,7 @@ def command(
             findings = audit(reading.problems, gradable=grader.gradable)
         for message in findings.messages():
             logging.getLogger(__name__).warning(message)
-        if as_json:
+        if json:
             for problem in reading.problems[:limit]:
                 print_json(_record(problem))
             continue

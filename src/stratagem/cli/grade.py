@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
+from stratagem.cli.options import Json
 from stratagem.cli.output import print_json, print_table, say
 from stratagem.core.errors import StratagemError
 from stratagem.core.problem import Problem
@@ -32,7 +33,7 @@ def command(
             metavar="FILE", help="Lines of gold and response, and optionally id and choices."
         ),
     ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print a line per input.")] = False,
+    json: Json = False,
 ) -> None:
     """Grade responses against their gold answers."""
     from stratagem.data.rows import warn_about
@@ -48,7 +49,7 @@ def command(
         "timeout": "the answer is too costly to check, so the verdict is false.",
     }.items():
         warn_about([r for r, v in zip(rows, verdicts, strict=True) if v.status == status], warning)
-    if not as_json:
+    if not json:
         _print_summary(cases, verdicts)
         return
     for case, verdict in zip(cases, verdicts, strict=True):

@@ -113,11 +113,8 @@ class Eyes:
             )
         images = pictures.images()
         if not self.on_grid:
-            found = self.processor(
-                text=text, images=[images], add_special_tokens=False, return_tensors="pt", **options
-            )
-            return dict(found)
-        found = self.processor(images=images, return_tensors="pt", **options)
+            return self._process(options, text=text, images=[images], add_special_tokens=False)
+        found = self._process(options, images=images)
         counts = (found["image_grid_thw"].prod(-1) // self.processor.merge_size**2).tolist()
         first, *rest = text.split(self.placeholder)
         text = first + "".join(
@@ -126,3 +123,14 @@ class Eyes:
         ids = self.tokenizer(text, add_special_tokens=False, return_tensors="pt")["input_ids"]
         kinds = (ids == self.tokenizer.convert_tokens_to_ids(self.placeholder)).int()
         return {**found, "input_ids": ids, "mm_token_type_ids": kinds}
+
+    def _process(self, options: Mapping[str, Any], **inputs: Any) -> dict[str, Any]:
+        try:
+            return dict(self.processor(**inputs, return_tensors="pt", **options))
+        except Exception as error:  # The checks of its arguments share no base class.
+            if not options:
+                raise
+            raise StratagemError(
+                f"The image processor does not take prompt.image_options = {dict(options)}: "
+                f"{error!s:.300} Use the options of this model's processor."
+            ) from error

@@ -15,11 +15,11 @@ from stratagem.core.errors import StratagemError, suggest
 def require(module: str, extra: str, purpose: str) -> None:
     if importlib.util.find_spec(module) is None:
         raise StratagemError(
-            f"{purpose} needs the package {module}. Install it: {install_command(extra)}"
+            f"{purpose} needs the package {module}. Install it: {_install_command(extra)}"
         )
 
 
-def install_command(extra: str) -> str:
+def _install_command(extra: str) -> str:
     """It names the extra's own packages: on PyPI, this project's name may be a stranger's."""
     try:
         listed = [each.partition(";") for each in metadata.requires("stratagem") or ()]
@@ -27,6 +27,13 @@ def install_command(extra: str) -> str:
         listed = []
     needed = [name.strip() for name, _, marker in listed if extra in re.findall(r"\w+", marker)]
     return shlex.join([sys.executable, "-m", "pip", "install", *(needed or [f".[{extra}]"])])
+
+
+def search_current_folder() -> None:
+    """An installed command, unlike `python`, does not import from there."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    importlib.invalidate_caches()
 
 
 def load_plugin(spec: str, what: str) -> Any:
@@ -37,10 +44,7 @@ def load_plugin(spec: str, what: str) -> Any:
             f"The {what} '{spec}' is not of the form module:name. "
             "For `score` in mine.py, write mine:score."
         )
-    # An installed command, unlike `python`, does not search the current folder.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    importlib.invalidate_caches()
+    search_current_folder()
     try:
         module = importlib.import_module(module_name)
     except Exception as error:

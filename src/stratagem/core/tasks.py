@@ -50,7 +50,7 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_
     await all_of(worker() for _ in range(at_once))
 
 
-def once(program: Callable[[], Awaitable[T]]) -> Callable[[], Awaitable[T]]:
+def shared(program: Callable[[], Awaitable[T]]) -> Callable[[], Awaitable[T]]:
     """The first caller starts `program`, and all get its result."""
     return cache(lambda: asyncio.ensure_future(program()))
 

@@ -1,16 +1,14 @@
 """Episodes of a Gymnasium environment, as a source. Each stands where a problem would."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
 from stratagem.core.config import Config, parse
 from stratagem.core.errors import StratagemError
-from stratagem.core.plugins import require
+from stratagem.core.plugins import require, search_current_folder
 from stratagem.core.problem import Problem
 
 SUCCESS = "success"
@@ -41,9 +39,8 @@ class Episode:
         """The environment, not yet reset."""
         import gymnasium
 
-        # `module:id` names a module that registers it, which may lie in the current folder.
-        if str(Path.cwd()) not in sys.path:
-            sys.path.append(str(Path.cwd()))
+        # `module:id` names a module that registers it.
+        search_current_folder()
         try:
             if self.environment.startswith("BabyAI-"):
                 require("minigrid", "agents", "BabyAI")

@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from stratagem.core.config import Config, parse
 from stratagem.core.errors import StratagemError, suggest
-from stratagem.core.plugins import install_command
+from stratagem.core.plugins import require
 from stratagem.core.problem import IsolatedScorer, Problem
 from stratagem.core.seeds import derive_seed
 from stratagem.data.instructions import answer_style
@@ -41,12 +41,9 @@ class _TaskScorer(IsolatedScorer):
 
 def gym_problems(task: str, options: Mapping[str, Any], seed: int) -> list[Problem]:
     source = f"gym/{task}"
-    try:
-        from reasoning_gym.factory import DATASETS, create_dataset
-    except ImportError:
-        raise StratagemError(
-            f"{source} needs reasoning-gym. Install it: {install_command('gym')}"
-        ) from None
+    require("reasoning_gym", "gym", source)
+    from reasoning_gym.factory import DATASETS, create_dataset
+
     if task not in DATASETS:
         raise StratagemError(f"reasoning-gym has no task '{task}'. {suggest(task, DATASETS)}")
     own = {key: value for key, value in options.items() if key in _Draw.model_fields}

@@ -97,7 +97,7 @@ def _compare(a: Result, b: Result) -> dict[str, Any]:
 
 def _paired_runs(a: Result, b: Result) -> list[tuple[Scores, Scores]]:
     """By seed, where the sides have seeds in common. Otherwise each run meets the other's mean."""
-    first, second = (each.get("by_seed", {each["seed"]: each["scores"]}) for each in (a, b))
+    first, second = (each.get("by_seed") or {None: each["scores"]} for each in (a, b))
     if shared := [seed for seed in first if seed in second]:
         return [(first[seed], second[seed]) for seed in shared]
     if len(first) > len(second):

@@ -61,12 +61,12 @@ def crossed_test(runs: Sequence[Sequence[float]]) -> tuple[tuple[float, float], 
     table = np.array(runs, dtype=float)
     (count, problems), mean = table.shape, float(table.mean())
     by_run, by_problem = table.mean(1), table.mean(0)
-    if count < 2 or problems < 2 or not by_problem.var():
+    if count < 2 or problems < 2 or not np.ptp(table):
         return paired_test(by_problem.tolist())
     residuals = table - by_run[:, None] - by_problem + mean
     noise = (residuals**2).sum() / ((count - 1) * (problems - 1)) / table.size
     # The spread of the problems already holds the noise that the spread of the runs also shows.
-    of_problems, of_runs = by_problem.var(ddof=1) / problems, by_run.var(ddof=1) / count
+    of_problems, of_runs = max(by_problem.var(ddof=1) / problems, noise), by_run.var(ddof=1) / count
     variance = of_problems + max(of_runs - noise, 0)
     doubt = of_problems**2 / (problems - 1) + (of_runs > noise) * of_runs**2 / (count - 1)
     error, t = math.sqrt(variance), stats.t(max(variance**2 / doubt, count - 1))

@@ -31,9 +31,12 @@ _UNLISTED_OPTIONS = ("",) * len(ascii_uppercase)
 @dataclass(frozen=True, slots=True)
 class Verdict:
     extracted: str | None
-    correct: bool
     status: Status
     """`timeout` covers every answer that is too costly: in time, memory or length."""
+
+    @property
+    def correct(self) -> bool:
+        return self.status == "correct"
 
 
 class Grader:
@@ -172,12 +175,12 @@ def _verdict(answer: str | None, status: Status | Future[Outcome]) -> Future[Ver
 
     def settle(outcome: Future[Outcome]) -> None:
         try:
-            verdict.set_result(Verdict(answer, outcome.result() == "correct", outcome.result()))
+            verdict.set_result(Verdict(answer, outcome.result()))
         except Exception as error:
             verdict.set_exception(error)
 
     if isinstance(status, str):
-        verdict.set_result(Verdict(answer, status == "correct", status))
+        verdict.set_result(Verdict(answer, status))
     else:
         status.add_done_callback(settle)
     return verdict

@@ -64,7 +64,8 @@ def summarize(
 
 def _row(result: Result, versus: dict[str, Any]) -> dict[str, Any]:
     runs = [[scores[key] for key in result["scores"]] for scores in result["by_seed"].values()]
-    low, high = crossed_test(runs)[0] if runs[1:] else interval(runs[0], result["samples"])
+    varies = len(runs) > 1 and 0 < result["accuracy"] < 1
+    low, high = crossed_test(runs)[0] if varies else interval(runs[0], result["samples"])
     return {
         "arm": result["arm"],
         "stage": result["stage"],

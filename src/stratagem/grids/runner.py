@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from stratagem.core.errors import StratagemError
-from stratagem.core.files import locked, write_json
+from stratagem.core.files import locked, read_json, write_json
 from stratagem.core.launch import launched_ranks
 from stratagem.grids.cells import Cells
 from stratagem.grids.grid import Cell, Grid, Keys, for_seed, load_grid
-from stratagem.grids.results import check_baselines, summarize
+from stratagem.grids.results import FORMAT, check_baselines, summarize
 from stratagem.report import write_report
 from stratagem.runs.folder import TRAINING_KINDS, RunFolder
 from stratagem.runs.recipe import Recipe
@@ -19,6 +19,8 @@ from stratagem.runs.resolve import resolve_recipe
 class GridRun:
     def __init__(self, file: Path, out: Path, overrides: Mapping[str, Any]) -> None:
         """Checks every arm's keys, so that none fails after hours of the others."""
+        if "seed" in overrides:
+            raise StratagemError(f"The seeds are those of the grid. Change them in {file}.")
         self.grid: Grid = load_grid(file)
         self.out, self.overrides = out, overrides
         self.chosen: dict[str, Keys] = {}
@@ -35,6 +37,8 @@ class GridRun:
         """A run for each of the arm's candidates, which meets no test problem."""
         cells = []
         for number, candidate in enumerate(self.grid.candidates(name), 1):
+            if fixed := sorted(candidate.keys() & self.overrides.keys()):
+                raise StratagemError(f"{fixed[0]} is tuned. Change it in the grid, not by --set.")
             cell = self._cell(name, self.grid.seeds[0], candidate)
             recipe = _recipe(cell)
             if recipe.data.validation is None or not (judged := _final_evaluations(recipe)):
@@ -58,6 +62,7 @@ class GridRun:
         """Returns what `grid.json` holds."""
         if launched_ranks() > 1:
             raise StratagemError("A grid's runs take one device each. Start it without torchrun.")
+        self._check_folder()
         grid, tuning = self.grid, {}
         with locked(self.out), Cells(jobs, grid.keep_weights) as cells:
             for names in self._rounds():
@@ -75,6 +80,13 @@ class GridRun:
             if shown := [folder for each in folders.values() for folder in each]:
                 write_report(shown, self.out / "report.html")
         return summary
+
+    def _check_folder(self) -> None:
+        """The results and the report would replace another's files of those names."""
+        results = self.out / "grid.json"
+        ours = results.is_file() and "arms" in read_json(results, FORMAT)
+        if not ours and (results.exists() or (self.out / "report.html").exists()):
+            raise StratagemError(f"{self.out} is not a grid's folder. Choose a new one.")
 
     def _rounds(self) -> list[list[str]]:
         """The arms to tune. One that is like a tuned arm waits for that arm's choice."""

@@ -47,7 +47,10 @@ def run_contents(folder: Path, room: int) -> Document:
             stage |= trained(path, room)
         elif stage["kind"] == "library":
             stage["searches"] = searched(path)
-    comparison = _comparison(evaluations)
+    # Evaluations of the same weights are no before and after.
+    marks = "".join("e" if s.get("results") else "t" * ("metrics" in s) for s in stages)
+    ends = evaluations if "t" in marks.strip("t") else []
+    comparison = _comparison(ends)
     for result in (result for stage in evaluations for result in stage["results"]):
         del result["scores"]
     # Before the steps are thinned, which would hide a single bad one.
@@ -59,7 +62,7 @@ def run_contents(folder: Path, room: int) -> Document:
         "recipe": flatten(summary["recipe"]) | flatten(summary.get("versions", {}), "version."),
         "stages": stages,
         "comparison": comparison,
-        "changes": changes(evaluations, paths, room),
+        "changes": changes(ends, paths, room),
         "library": _library(folder / "library.toml"),
         "warnings": warnings,
     }

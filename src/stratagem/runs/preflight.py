@@ -20,7 +20,7 @@ from stratagem.runs.folder import RunFolder
 from stratagem.runs.origin import Origin, find_origin
 from stratagem.runs.recipe import EvalStage, LibraryStage, Recipe, RLStage, SFTStage, SynthesisStage
 from stratagem.runs.sources import Sources
-from stratagem.runs.workbench import check_engine, notice_of_starter
+from stratagem.runs.workbench import notice_of_starter
 from stratagem.training.rewards import NEED_ANSWERS, Rewards
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,6 @@ logger = logging.getLogger(__name__)
 class Preflight:
     def __init__(self, recipe: Recipe, origin: Origin, grader: Grader) -> None:
         self.recipe, self.origin, self.grader = recipe, origin, grader
-        check_engine(recipe.engine)
         for tracker in recipe.trackers or ():
             require(tracker, tracker, "Tracking")
         self.prompter = origin.prompter(recipe.prompt, recipe.engine)

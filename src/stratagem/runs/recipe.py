@@ -106,10 +106,12 @@ class RLStage(RLConfig):
                 f"{self.rollouts} rollouts cannot be split into plans of {self.plans.executions} "
                 "executions. Make rollouts a multiple of plans.executions."
             )
-        if self.method != "templates":
-            return self
+        if self.guidance.plans and (self.method != "plans" or self.plans.executions > 1):
+            raise ValueError('guidance.plans needs method = "plans", and one execution of each.')
         if self.guidance.unaided >= self.rollouts:
             raise ValueError("no rollout is left to guide. Lower guidance.unaided.")
+        if self.method != "templates":
+            return self
         if self.rollouts % templates:
             raise ValueError(
                 f"{self.rollouts} rollouts cannot be split evenly over {templates} templates. "

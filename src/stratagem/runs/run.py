@@ -19,6 +19,7 @@ from stratagem.runs.memory import warn_unless_it_fits
 from stratagem.runs.preflight import Preflight
 from stratagem.runs.resolve import resolve_recipe
 from stratagem.runs.stages import Stages
+from stratagem.runs.workbench import check_engine
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ def run(
     """
     folder = RunFolder(Path(out))
     recipe_now, origin = resolve_recipe(recipe, overrides or {})
+    check_engine(recipe_now.engine)
     with ranks.joined(recipe_now.engine.torch_device()), ExitStack() as stack:
         grader = stack.enter_context(Grader())
         stack.enter_context(out_of_memory_explained())
@@ -69,8 +71,15 @@ def _report(folder: Path) -> None:
 
 def check_run(recipe: str | Path, out: Path | None, overrides: Mapping[str, Any]) -> Preflight:
     """All that `run` checks first. Loads no weights and writes nothing."""
+    resolved, origin = resolve_recipe(recipe, overrides)
+    resolved.engine.torch_device()
+    try:
+        check_engine(resolved.engine)
+    except StratagemError as error:
+        # A cluster's recipe may be checked on a laptop.
+        logger.warning("%s", error)
     with Grader() as grader:
-        checked = Preflight(*resolve_recipe(recipe, overrides), grader)
+        checked = Preflight(resolved, origin, grader)
     if out:
         RunFolder(out).check(checked.recipe, checked.data)
     return checked

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from stratagem.core.config import Config
 from stratagem.core.problem import Problem
-from stratagem.core.tasks import once
+from stratagem.core.tasks import shared
 from stratagem.core.trajectory import Trajectory
 from stratagem.methods.base import Method
 from stratagem.methods.plans.format import knows_plans, parse
@@ -39,7 +39,7 @@ class Planned(Method):
 
     def group(self, problem: Problem, seeds: Sequence[int]) -> Sequence[Awaitable[Trajectory]]:
         each = self.config.executions
-        plans = [once(partial(self.planner.draft, problem, seed)) for seed in seeds[::each]]
+        plans = [shared(partial(self.planner.draft, problem, seed)) for seed in seeds[::each]]
         return [self.carry_out(problem, plans[at // each], seed) for at, seed in enumerate(seeds)]
 
     async def carry_out(

@@ -10,7 +10,7 @@ from pydantic import Field
 from stratagem.core.encoder import Encoder
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed
-from stratagem.core.tasks import all_of, once
+from stratagem.core.tasks import all_of, shared
 from stratagem.core.trajectory import Trajectory
 from stratagem.grading import Grader
 from stratagem.methods.base import Method
@@ -89,7 +89,7 @@ class Guided(Method):
         unaided, grader = self.inner or Plain(self.writer), self.grader
         assert grader
 
-        @once
+        @shared
         async def tries() -> tuple[list[Trajectory], bool]:
             written = await all_of(unaided.rollout(problem, n, seeds[n]) for n in range(count))
             return written, any(grader.check(problem, declared_answer(t)).correct for t in written)
