@@ -24,6 +24,7 @@ from torch.distributed.run import get_args_parser
 import stratagem
 from stratagem.cli.main import app
 from stratagem.core.files import Journal
+from stratagem.grids.grid import load_grid
 from stratagem.methods.plans.format import parse
 from stratagem.runs.overrides import parse_assignments
 from stratagem.runs.resolve import resolve_recipe
@@ -63,6 +64,12 @@ def parses(words):
     overrides = parse_assignments(given.get("assignments") or ())
     if "recipe" in given:
         resolve_recipe(given["recipe"], overrides)
+
+
+def checks_a_grid(words):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(ROOT)
+        runs([*words, "--dry-run"])
 
 
 def launches(words):
@@ -120,6 +127,8 @@ COMMANDS = {
     r"stratagem eval .*do_image_splitting": runs_on_another_processor,
     r"stratagem eval .*babyai": needs("minigrid"),
     r"stratagem (run|recipes|data|grade|library|eval|solve|compare|report|export)( |$)": runs,
+    r"stratagem grid experiments/": checks_a_grid,
+    r"stratagem grid ": runs,
     r"stratagem serve ": serves,
     r"(srun )?torchrun ": launches,
     r"make ": is_a_target,
@@ -186,6 +195,11 @@ def stages(text):
     )
 
 
+def grid(text):
+    Path("mine.toml").write_text(text, "utf-8")
+    assert load_grid(Path("mine.toml")).arms.keys() == tomllib.loads(text)["arms"].keys()
+
+
 def response(text):
     assert parse(text).well_formed
 
@@ -201,6 +215,7 @@ BLOCKS = {
     r"python\ndef brevity": rewards,
     r"toml\n.*(\[stages\.search\]|\[actions\.guess\])": None,
     r"toml\n\[stages\.": stages,
+    r"toml\nrecipe = ": grid,
     r"text\n<EXPLORATION>": response,
 }
 
@@ -240,6 +255,9 @@ def test_an_example_runs(language, text, furnished, earlier, tmp_path, monkeypat
         named = re.search(rf'({name}|model="{Path(name).name})(?![\w-])', text)
         if named and not re.search(rf"--out {name}(?![\w-])", text):
             shutil.copytree(earlier(name), tmp_path / name)
+    if "grid mine.toml" in text:
+        [block] = (t for t in tokens(ROOT / "docs" / "grids.md") if t.info == "toml")
+        (tmp_path / "mine.toml").write_text(block.content, "utf-8")
     move_in(monkeypatch, tmp_path)
     check(text)
 

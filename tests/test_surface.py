@@ -11,6 +11,7 @@ import typer
 import stratagem
 from stratagem.cli.main import app
 from stratagem.cli.options import STRATEGY_NAMES
+from stratagem.grids.grid import Arm, Grid
 from stratagem.methods.templates.library import Library
 from stratagem.runs.overrides import dotted_keys
 from stratagem.runs.recipe import STAGE_KINDS, Recipe
@@ -69,6 +70,9 @@ def surface():
     found = {f"strategy {name}" for name in STRATEGIES} | {f"recipe {n}" for n in shipped_recipes()}
     for kind, config in {"recipe": Recipe, **STAGE_KINDS}.items():
         found |= {f"key {kind} {key}" for key in dotted_keys(config)}
+    found |= {
+        f"key {kind.__name__.lower()} {key}" for kind in (Grid, Arm) for key in kind.model_fields
+    }
     for name in stratagem.__all__:
         public = getattr(stratagem, name)
         members = vars(public).items() if inspect.isclass(public) else [("", public)]
