@@ -1,7 +1,12 @@
 import json
 import re
+import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 import stratagem
@@ -100,6 +105,25 @@ def test_jobs_give_the_same_results_and_a_failed_run_spares_the_others(done, rec
         GridRun(file, tmp_path / "out", {}).run(jobs=2)
     [row] = stratagem.compare(done[1] / "guided", tmp_path / "out/guided")["benchmarks"]
     assert (row["difference"], row["seeds"]) == (0, 2)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_jobs_end_with_the_command_and_save_their_work(recipe, tmp_path, number):
+    text = "set.stages = { before = 'default', rl.steps = 10_000, rl.checkpoint_every = 10_000 }"
+    file = write_grid(tmp_path, recipe, f"{text}\n[arms.a]")
+    command = [sys.executable, "-m", "stratagem", "grid", file, "--out", tmp_path, "--jobs", "2"]
+    with psutil.Popen(command, stderr=subprocess.DEVNULL) as grid:
+        while len(list(tmp_path.glob("a/*/rl/trajectories.jsonl"))) < 2:
+            assert grid.poll() is None
+            time.sleep(0.1)
+        jobs = [each for each in grid.children() if "spawn_main" in " ".join(each.cmdline())]
+        grid.send_signal(number)
+        left = psutil.wait_procs(jobs, timeout=120)[1]
+        for each in left:
+            each.kill()
+    assert (len(jobs), left) == (2, [])
+    assert len(list(tmp_path.glob("a/*/rl/checkpoints/step-*"))) == 2
+    assert not (tmp_path / "a" / "seed-2").exists()
 
 
 def test_an_arm_can_start_from_the_run_of_its_own_seed(recipe, tmp_path):

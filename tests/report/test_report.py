@@ -255,3 +255,10 @@ def test_each_trouble_is_named_and_a_healthy_run_has_none(key, values, word):
 def test_a_folder_that_is_no_run_is_explained(tmp_path):
     with pytest.raises(StratagemError, match="holds no run"):
         write_report([tmp_path], tmp_path / "report.html")
+
+
+def test_two_evaluations_of_the_same_weights_are_no_before_and_after(opened, recipe, tmp_path):
+    stratagem.run(recipe, tmp_path, {"stages.rl": None, "stages.after.strategy": "greedy"})
+    text = opened(tmp_path / "report.html").inner_text("body")
+    assert "greedy" in text
+    assert "Accuracy went" not in text

@@ -112,6 +112,12 @@ def test_an_image_is_never_cut_and_its_places_are_counted(qwen):
         prompter.prompt(asking(noise(5)))
 
 
+def test_another_processors_option_is_named(qwen):
+    prompter = load_prompter(qwen, PromptFormat(image_options={"do_image_splitting": 0}), ENGINE)
+    with pytest.raises(StratagemError, match=r"does not take prompt\.image_options"):
+        prompter.prompt(asking(noise(0)))
+
+
 @pytest.mark.parametrize(
     ("content", "message"), [(None, "not a file"), (noise(0)[:200], "damaged")]
 )

@@ -1,6 +1,7 @@
 import json
 import logging
 import shutil
+import sys
 
 import pytest
 import torch
@@ -221,3 +222,19 @@ def test_more_steps_just_continue_and_later_stages_run_again(recipe, tmp_path):
     with pytest.raises(StratagemError, match="lr was"):
         more = {"stages.rl.steps": 5, "stages.rl.lr": 1}
         stratagem.run(recipe, tmp_path / "grown", flat_rate | more)
+
+
+def test_without_vllm_a_dry_run_warns_and_a_run_stops(recipe, tmp_path, caplog, monkeypatch):
+    monkeypatch.setitem(sys.modules, "vllm", None)
+    assert check_run(recipe, None, {"engine.sampler": "vllm"}).train
+    assert "needs the package vllm" in caplog.text
+    with pytest.raises(StratagemError, match="needs the package vllm"):
+        stratagem.run(recipe, tmp_path / "run", {"engine.sampler": "vllm"})
+
+
+def test_a_stage_with_several_settings_is_headed_by_its_first(recipe, tmp_path):
+    stage = {"kind": "eval", "strategy": ["self-consistency", "greedy"], "budget": [2, 3]}
+    found = stratagem.run(recipe, tmp_path, {"stages": {"all": stage}})["stages"]["all"]
+    first, *others = found["results"]
+    assert [each["budget"] for each in others] == [3, 1]
+    assert (found["problems"], found["tokens_per_problem"]) == (12, first["tokens_per_problem"])

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import stratagem
+from stratagem.grids.runner import GridRun
 from stratagem.runs.export import export
 from tests.support import tiny_model, tiny_tokenizer
 
@@ -26,6 +27,19 @@ sft = { kind = "sft", batch = 2, lora = { rank = 1, modules = "q_proj" } }
 rl = { kind = "rl", steps = 1, batch = 1, rollouts = 2, rewards = ["answer", "length"] }
 after = { kind = "eval" }
 """
+GRID = """\
+format = 1
+recipe = "recipe.toml"
+seeds = [0, 1]
+baseline = "plain"
+
+[arms.plain.set.stages]
+library = "default"
+before = "default"
+data = "default"
+sft = "default"
+rl = "default"
+"""
 
 if __name__ == "__main__":
     (folder := Path(sys.argv[1])).mkdir()
@@ -36,5 +50,7 @@ if __name__ == "__main__":
     Path("recipe.toml").write_text(RECIPE)
     stratagem.run("recipe.toml", "run")
     export(Path("run"), Path("export"))
-    for derived in ("run/report.html", "run/.lock"):
-        Path(derived).unlink(missing_ok=True)
+    Path("grid.toml").write_text(GRID)
+    GridRun(Path("grid.toml"), Path("grid"), {}).run()
+    for derived in [*Path().rglob("report.html"), *Path().rglob(".lock")]:
+        derived.unlink()

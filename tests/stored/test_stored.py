@@ -1,5 +1,6 @@
 """What earlier releases stored still opens, whole. The samples are never rewritten."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 import stratagem
 from stratagem.core.files import Journal
+from stratagem.grids.runner import GridRun
 from stratagem.methods.plans.examples import Example
 from stratagem.methods.templates.library_file import load_library
 from stratagem.report import write_report
@@ -37,6 +39,16 @@ def test_its_results_library_and_examples_are_read(run):
     assert [example.execution.count("\\boxed") for example in examples] == [1, 1]
     write_report([run], Path("report.html"))
     assert '"role":"action"' in Path("report.html").read_text("utf-8")
+
+
+def test_a_grid_resumes_with_the_results_that_it_had(run):
+    [stored] = json.loads(Path("grid/grid.json").read_bytes())["results"]
+    [found] = GridRun(Path("grid.toml"), Path("grid"), {}).run()["results"]
+    assert (found["by_seed"], found["tokens_per_problem"]) == (
+        stored["by_seed"],
+        stored["tokens_per_problem"],
+    )
+    assert stratagem.compare("grid/plain", "run/before")["benchmarks"][0]["seeds"] == 2
 
 
 def test_its_export_answers_as_the_run_does(run):

@@ -2,11 +2,13 @@
 
 import logging
 import os
+import signal
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
-from multiprocessing import get_context
+from multiprocessing import active_children, get_context, parent_process
 from typing import Self
 
 import torch
@@ -22,6 +24,7 @@ logger = logging.getLogger(__name__)
 class Cells:
     def __init__(self, jobs: int, keep_weights: bool) -> None:
         self.keep_weights, self.pool = keep_weights, None
+        self._strangers = set(active_children())
         if jobs > 1:
             threads = max(torch.get_num_threads() // jobs, 1)
             self.pool = ProcessPoolExecutor(jobs, get_context("spawn"), _prepare, (threads,))
@@ -29,8 +32,10 @@ class Cells:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, interrupted: object, *_: object) -> None:
         if self.pool:
+            for worker in set(active_children()) - self._strangers if interrupted else ():
+                worker.terminate()
             self.pool.shutdown(cancel_futures=True)
 
     def complete(self, cells: Sequence[Cell]) -> None:
@@ -51,7 +56,7 @@ class Cells:
         if not self.pool:
             yield from ((cell, _attempt(cell, self.keep_weights)) for cell in cells)
             return
-        started = {self.pool.submit(_attempt, cell, self.keep_weights): cell for cell in cells}
+        started = {self.pool.submit(_job, cell, self.keep_weights): cell for cell in cells}
         yield from ((started[future], future.result()) for future in as_completed(started))
 
 
@@ -68,7 +73,21 @@ def _attempt(cell: Cell, keep_weights: bool) -> str | None:
     return None
 
 
+def _job(cell: Cell, keep_weights: bool) -> str | None:
+    try:
+        return _attempt(cell, keep_weights)
+    except (KeyboardInterrupt, SystemExit):
+        # The run has saved its work. The pool would hand this process the next one.
+        os._exit(1)
+
+
 def _prepare(threads: int) -> None:
+    def end_with_parent() -> None:
+        if parent := parent_process():
+            parent.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
     torch.set_num_threads(threads)
     # Several bars cannot share a terminal.
     os.environ["TTY_COMPATIBLE"] = "0"
