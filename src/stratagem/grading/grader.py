@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
 from string import ascii_uppercase
@@ -13,6 +13,7 @@ from typing import Literal, Self
 
 from stratagem.core.problem import IsolatedScorer, Problem
 from stratagem.grading.brackets import closing_positions
+from stratagem.grading.calculations import is_left_undone, operands
 from stratagem.grading.comparison import Comparison
 from stratagem.grading.extraction import extract_answer
 from stratagem.grading.notation import LONGEST_ANSWER, normalise
@@ -95,7 +96,12 @@ class Grader:
             letters = [option_letter(answer or "", choices) for answer in answers]
             return count_votes(letters, weights, lambda a, b: same_option(a, b, choices))
         given = [answer if answer and answer.strip() else None for answer in answers]
-        return count_votes(given, weights, self._interchangeable)
+        vote = count_votes(given, weights, self._interchangeable)
+        if not (vote.answer and operands(vote.answer)):
+            return vote
+        # Whoever worked the value out speaks for it.
+        members = tuple(sorted(vote.members, key=lambda at: bool(operands(given[at] or ""))))
+        return replace(vote, answer=given[members[0]], members=members)
 
     def _interchangeable(self, first: str, second: str) -> bool:
         # Neither is a gold, so what a gold is allowed must hold both ways.
@@ -121,6 +127,8 @@ class Grader:
             wanted, chosen = option_letter(gold, choices), option_letter(answer, choices)
             right = wanted and chosen and same_option(wanted, chosen, choices)
             return "correct" if right else "wrong"
+        if is_left_undone(problem.question, gold, answer):
+            return "wrong"
         return self._compare(gold, answer, problem.tolerance)
 
     def _compare_afresh(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True, slots=True)
 class Vote:
     answer: str | None
-    """As its first voter wrote it; None if nobody voted."""
+    """As the first of `members` wrote it; None if nobody voted."""
     share: float
     """Of the votes cast."""
     members: tuple[int, ...]
