@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -112,7 +113,9 @@ def test_jobs_end_with_the_command_and_save_their_work(recipe, tmp_path, number)
     text = "set.stages = { before = 'default', rl.steps = 10_000, rl.checkpoint_every = 10_000 }"
     file = write_grid(tmp_path, recipe, f"{text}\n[arms.a]")
     command = [sys.executable, "-m", "stratagem", "grid", file, "--out", tmp_path, "--jobs", "2"]
-    with psutil.Popen(command, stderr=subprocess.DEVNULL) as grid:
+    # A shell's background job inherits an ignored SIGINT.
+    heeded = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with psutil.Popen(command, stderr=subprocess.DEVNULL, preexec_fn=heeded) as grid:
         while len(list(tmp_path.glob("a/*/rl/trajectories.jsonl"))) < 2:
             assert grid.poll() is None
             time.sleep(0.1)

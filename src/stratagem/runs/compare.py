@@ -19,9 +19,8 @@ def compare(a: str | Path, b: str | Path) -> dict[str, Any]:
 
 
 def _results(path: Path) -> list[dict[str, Any]]:
-    if runs := _seeds(path) or [
-        run / path.name for run in _seeds(path.parent) if not path.exists()
-    ]:
+    runs = _seeds(path) if path.exists() else [run / path.name for run in _seeds(path.parent)]
+    if runs:
         return over_seeds([_results(run) for run in runs])
     run = RunFolder(path)
     return read_results(run.last_evaluation() if run.exists else path)
