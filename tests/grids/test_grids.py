@@ -98,6 +98,20 @@ def test_weights_are_dropped_and_the_same_command_repeats_no_work(done, cli):
     assert json.loads((out / "grid.json").read_text()) == summary
 
 
+def test_the_first_seed_takes_over_the_training_of_the_best_trial(done, recipe, tmp_path):
+    text = GRID[: GRID.index("[arms")].replace("plain/after", "guided")
+    file = write_grid(tmp_path, recipe, text + "[arms.guided]\nset.stages.before = 'default'")
+    GridRun(file, tmp_path / "out", {}).run()
+    arm = tmp_path / "out/guided"
+    runs = ("tune-2", "seed-0", "seed-1")
+    trial, first, second = ((arm / run / "rl/metrics.jsonl").read_bytes() for run in runs)
+    # The logs hold timings, which no second run repeats.
+    assert trial == first != second
+    [row] = stratagem.compare(done[1] / "guided", arm)["benchmarks"]
+    assert (row["difference"], row["seeds"], row["problems"]) == (0, 2, 12)
+    assert not list(arm.rglob("*.safetensors"))
+
+
 def test_jobs_give_the_same_results_and_a_failed_run_spares_the_others(done, recipe, tmp_path):
     text = GRID.replace("tune = [{ stages.rl.lr = 0 }, { stages.rl.lr = 0.01 }]", "")
     broken = "[arms.broken]\nseeds = [0]\nset.stages.rl.tokens = 1\n[arms.plain]"

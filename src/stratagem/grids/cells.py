@@ -22,8 +22,8 @@ logger = logging.getLogger(__name__)
 
 
 class Cells:
-    def __init__(self, jobs: int, keep_weights: bool) -> None:
-        self.keep_weights, self.pool = keep_weights, None
+    def __init__(self, jobs: int) -> None:
+        self.pool = None
         self._strangers = set(active_children())
         if jobs > 1:
             threads = max(torch.get_num_threads() // jobs, 1)
@@ -38,11 +38,11 @@ class Cells:
                 worker.terminate()
             self.pool.shutdown(cancel_futures=True)
 
-    def complete(self, cells: Sequence[Cell]) -> None:
+    def complete(self, cells: Sequence[Cell], keep_weights: bool) -> None:
         """A run that fails does not keep the others from finishing."""
         failures = []
         with _death_explained():
-            for number, (cell, failure) in enumerate(self._outcomes(cells), 1):
+            for number, (cell, failure) in enumerate(self._outcomes(cells, keep_weights), 1):
                 state = f"failed. {failure}" if failure else "is done."
                 logger.info("Run %d of %d, %s, %s", number, len(cells), cell.folder, state)
                 failures += [f"{cell.folder}: {failure}"] if failure else []
@@ -52,11 +52,11 @@ class Cells:
                 f"{failures[0]}"
             )
 
-    def _outcomes(self, cells: Sequence[Cell]) -> Iterator[tuple[Cell, str | None]]:
+    def _outcomes(self, cells: Sequence[Cell], keep: bool) -> Iterator[tuple[Cell, str | None]]:
         if not self.pool:
-            yield from ((cell, _attempt(cell, self.keep_weights)) for cell in cells)
+            yield from ((cell, _attempt(cell, keep)) for cell in cells)
             return
-        started = {self.pool.submit(_job, cell, self.keep_weights): cell for cell in cells}
+        started = {self.pool.submit(_job, cell, keep): cell for cell in cells}
         yield from ((started[future], future.result()) for future in as_completed(started))
 
 

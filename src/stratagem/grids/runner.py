@@ -1,6 +1,6 @@
 """A grid from start to end: checks, tuning on validation problems, the seeds, and the results."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -63,23 +63,31 @@ class GridRun:
         if launched_ranks() > 1:
             raise StratagemError("A grid's runs take one device each. Start it without torchrun.")
         self._check_folder()
-        grid, tuning = self.grid, {}
-        with locked(self.out), Cells(jobs, grid.keep_weights) as cells:
+        grid, tuning = self.grid, dict[str, list[float]]()
+        with locked(self.out), Cells(jobs) as cells:
             for names in self._rounds():
                 trials = {name: self.trials(name) for name in names}
-                cells.complete([cell for each in trials.values() for cell in each])
-                for name in names:
-                    scores = [_validated(cell) for cell in trials[name]]
-                    self.chosen[name] = grid.candidates(name)[scores.index(max(scores))]
-                    tuning[name] = scores
+                cells.complete([cell for each in trials.values() for cell in each], True)
+                tuning |= {name: self._choose(name, each) for name, each in trials.items()}
             finals = {name: self.finals(name) for name in grid.arms}
-            cells.complete([cell for each in finals.values() for cell in each])
+            cells.complete([cell for each in finals.values() for cell in each], grid.keep_weights)
             folders = {name: [cell.folder for cell in each] for name, each in finals.items()}
             summary = summarize(grid, folders, tuning, self.chosen)
             write_json(self.out / "grid.json", summary)
             if shown := [folder for each in folders.values() for folder in each]:
                 write_report(shown, self.out / "report.html")
         return summary
+
+    def _choose(self, name: str, trials: Sequence[Cell]) -> list[float]:
+        """Returns the trials' accuracies. The best one has done the first seed's training."""
+        scores = [_validated(trial) for trial in trials]
+        best = scores.index(max(scores))
+        self.chosen[name] = self.grid.candidates(name)[best]
+        for final in self.finals(name):
+            _hand_on(trials[best], final)
+        for trial in () if self.grid.keep_weights else trials:
+            RunFolder(trial.folder).drop_weights()
+        return scores
 
     def _check_folder(self) -> None:
         """The results and the report would replace another's files of those names."""
@@ -117,6 +125,15 @@ def _final_evaluations(recipe: Recipe) -> list[str]:
     for name, stage in recipe.stages.items():
         names = [] if stage.kind in TRAINING_KINDS else names + [name] * (stage.kind == "eval")
     return names
+
+
+def _hand_on(trial: Cell, final: Cell) -> None:
+    source, tried, wanted = RunFolder(trial.folder), _recipe(trial), _recipe(final)
+    # A trial leaves out the evaluations that come before its training ends.
+    alike = tried.seed == wanted.seed and list(tried.stages) == list(wanted.stages)
+    model = source.trained_model()
+    if alike and model and model.exists() and not final.folder.exists():
+        source.copy_to(final.folder, without=_final_evaluations(wanted))
 
 
 def _validated(trial: Cell) -> float:

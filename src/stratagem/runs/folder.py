@@ -3,7 +3,7 @@
 import logging
 import platform
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -97,6 +97,17 @@ class RunFolder:
         summary = self.summary()
         summary["stages"][name] = results
         write_json(self._summary, summary)
+
+    def copy_to(self, path: Path, without: Sequence[str]) -> None:
+        """A new run that has still to do the stages `without`. It appears whole or not at all."""
+        draft, summary = RunFolder(path.with_name(f".{path.name}.copy")), self.summary()
+        shutil.rmtree(draft.path, ignore_errors=True)
+        shutil.copytree(self.path, draft.path)
+        for name in without:
+            shutil.rmtree(draft.path / name)
+            del summary["stages"][name]
+        write_json(draft._summary, summary)
+        draft.path.rename(path)
 
     def drop_weights(self) -> None:
         for name, stage in self.summary()["stages"].items():
