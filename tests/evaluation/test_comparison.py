@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from stratagem.core.errors import StratagemError
-from stratagem.evaluation.comparison import compare_results
+from stratagem.evaluation.comparison import compare_results, over_seeds
 
 
 def result(right, data="aime", problems=range(30), strategy="greedy", **changes):
@@ -31,6 +31,16 @@ def test_problems_are_paired_by_content_whatever_their_order_or_source(caplog):
         [row] = compare_results([result(range(5))], [renamed])["benchmarks"]
     assert (row["problems"], row["difference"], row["p_value"]) == (20, 0, 1)
     assert "only the 20" in caplog.text
+
+
+@pytest.mark.parametrize(("count", "seeds", "difference"), [(1, 3, 0.2), (2, 2, 0.1)])
+def test_a_single_run_meets_every_seed_of_the_other_side(count, seeds, difference):
+    def arm(*rights):
+        figures = {"accuracy": 0, "prompt_tokens_per_problem": 0, "truncated": 0}
+        return over_seeds([[result(range(r), seed=n, **figures)] for n, r in enumerate(rights)])
+
+    [row] = compare_results(arm(*[6] * count), arm(6, 12, 18))["benchmarks"]
+    assert (row["seeds"], row["difference"]) == (seeds, pytest.approx(difference))
 
 
 def test_benchmarks_are_compared_one_by_one_and_then_together():
