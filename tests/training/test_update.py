@@ -93,10 +93,27 @@ def test_a_non_finite_gradient_is_reported_and_never_reaches_the_weights(caplog)
     assert updater.update([rows_of(rollouts())], 0.1)["grad_norm"] > 0
 
 
+@pytest.mark.parametrize("lora", [0, 2])
+def test_the_bfloat16_weights_that_sample_follow_updates_far_below_their_precision(lora):
+    def change(dtype):
+        model = tiny_model().bfloat16().float()
+        start = flat(model.parameters()).detach()
+        policy = updater_for(model, dtype, lora={"rank": lora}).policy
+        assert torch.equal(flat(policy.replica().parameters()).float(), start)
+        for master in policy.optimizer.masters.values():
+            master.grad = torch.ones_like(master)
+        policy.optimizer.step(3e-5)
+        return flat(policy.replica().parameters()).detach().float() - start
+
+    exact = change(torch.float32)
+    assert change(torch.bfloat16) @ exact / (exact @ exact) == pytest.approx(1, abs=0.15)
+
+
 def test_small_updates_to_a_bfloat16_checkpoint_are_not_rounded_away():
     def distance_moved(dtype):
         model = tiny_model().bfloat16().float()
-        start, optimizer = flat(model.parameters()).detach(), Optimizer(model, dtype, RLConfig())
+        optimizer = Optimizer(model, dtype, RLConfig())
+        start = flat(optimizer.masters.values())
         for _ in range(100):
             sum(parameter.sum() for parameter in model.parameters()).backward()
             optimizer.step(1e-6)

@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from stratagem.core import ranks
 from stratagem.core.errors import StratagemError
 from stratagem.training.config import TrainConfig
+from stratagem.training.dither import dither_
 from stratagem.training.sharding import is_sharded, whole
 
 logger = logging.getLogger(__name__)
@@ -43,6 +45,8 @@ class Optimizer:
                 parameter.data = master.to(dtype)
             if parameter.requires_grad:
                 self.masters[name] = master
+                if dtype == torch.bfloat16:
+                    dither_(master.to_local() if is_sharded(master) else master, name, ranks.rank())
             if master is not parameter:
                 parameter.register_post_accumulate_grad_hook(partial(_add_in_fp32, master))
                 self._cast += [(parameter, master)] if dtype != torch.float32 else []

@@ -12,6 +12,7 @@ from stratagem.core.models import rebuilt, save_model
 from stratagem.core.prompts import Prompter
 from stratagem.core.vision import tower
 from stratagem.training.config import TrainConfig
+from stratagem.training.dither import dither_
 from stratagem.training.lora import Adapter, switched_off
 from stratagem.training.optimizer import Optimizer
 from stratagem.training.rows import Row
@@ -69,6 +70,8 @@ class Policy:
         for name in self.shapes():
             if self.adapter and name not in self._parameters:
                 parts = [whole(self._parameters[part]) for part in self.adapter.parts(name)]
+                if parts[1:] and self.dtype == torch.bfloat16:
+                    parts[0] = dither_(parts[0].to(torch.float32, copy=True), name)
                 yield name, self.adapter.merged(*parts) if parts[1:] else parts[0]
             else:
                 yield name, whole(self._parameters[name])
