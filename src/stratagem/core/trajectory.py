@@ -82,8 +82,6 @@ class Trajectory:
     """The last step was cut by a token cap, or the context ran out."""
     plan: str | None = None
     """The plan that was carried out, where the prompt holds it and the response does not."""
-    fork: int | None = None
-    """How many spans it shares with rollouts that went on from the same sample."""
 
     def extended(self, *spans: Span) -> "Trajectory":
         return replace(self, spans=(*self.spans, *spans))

@@ -75,7 +75,7 @@ class RLStage(RLConfig):
 
     @property
     def needs_library(self) -> bool:
-        return self.method == "templates" or bool(self.guidance.growth) or self.guidance.plans
+        return self.method == "templates" or bool(self.guidance.growth)
 
     def method_class(self) -> Any:
         if ":" not in self.method:
@@ -101,13 +101,6 @@ class RLStage(RLConfig):
     @model_validator(mode="after")
     def _check_split(self) -> Self:
         templates = self.guidance.templates
-        if self.method == "plans" and self.rollouts % self.plans.executions:
-            raise ValueError(
-                f"{self.rollouts} rollouts cannot be split into plans of {self.plans.executions} "
-                "executions. Make rollouts a multiple of plans.executions."
-            )
-        if self.guidance.plans and (self.method != "plans" or self.plans.executions > 1):
-            raise ValueError('guidance.plans needs method = "plans", and one execution of each.')
         if self.guidance.unaided >= self.rollouts:
             raise ValueError("no rollout is left to guide. Lower guidance.unaided.")
         if self.method != "templates":

@@ -4,11 +4,9 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from statistics import mean
 
 from stratagem.core.errors import StratagemError, suggest
 from stratagem.core.prompts import Prompter
-from stratagem.core.trajectory import context_ids
 from stratagem.grading import Reward, load_reward
 from stratagem.methods.plans.format import sections
 from stratagem.training.advantages import advantages
@@ -58,7 +56,7 @@ class Rewards:
     def rows(self, group: Group) -> list[Row]:
         """What a scored group gives to train on."""
         return [
-            _row(rollout)
+            to_row(rollout.trajectory, rollout.advantage)
             for rollout in group
             if rollout.reward is not None
             and not (self.config.mask_truncated and rollout.trajectory.truncated)
@@ -98,29 +96,6 @@ class Rewards:
             values = advantages([each.reward or 0.0 for each in rollouts], self.config.algorithm)
             for rollout, advantage in zip(rollouts, values, strict=True):
                 rollout.advantage = advantage
-        siblings = defaultdict(list)
-        for rollout in group:
-            if fork := rollout.trajectory.fork:
-                siblings[context_ids(rollout.trajectory.spans[:fork])].append(rollout)
-        for rollouts in siblings.values():
-            shared = mean(each.advantage for each in rollouts)
-            for rollout in rollouts:
-                rollout.shared_advantage = shared
-
-
-def _row(rollout: Rollout) -> Row:
-    """Before a fork, tokens get the mean advantage of all that went on from it; after it, what
-    the rollout added to that."""
-    trajectory, shared = rollout.trajectory, rollout.shared_advantage
-    if shared is None:
-        return to_row(trajectory, rollout.advantage)
-    own, fork = rollout.advantage - shared, len(context_ids(trajectory.spans[: trajectory.fork]))
-    row = to_row(trajectory, float(bool(shared or own)))
-    row.targets = [
-        target._replace(weight=target.weight * (shared if target.after + 1 < fork else own))
-        for target in row.targets
-    ]
-    return row
 
 
 def _adherence(rollout: Rollout) -> float:

@@ -22,15 +22,12 @@ class Rollout:
     reward: float | None = None
     """None when there is no finite reward; the rollout is then left out of training."""
     advantage: float = 0.0
-    shared_advantage: float | None = None
-    """The part of it that goes to the spans before the trajectory's fork."""
 
     @property
     def verdict(self) -> Verdict:
         return self.grading.result()
 
     def record(self) -> dict[str, Any]:
-        shared = self.shared_advantage
         return {
             **self.trajectory.record(),
             "question": self.trajectory.problem.statement(),
@@ -39,7 +36,6 @@ class Rollout:
             "status": self.verdict.status,
             "rewards": self.rewards,
             "advantage": self.advantage,
-            **({} if shared is None else {"shared_advantage": shared}),
         }
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from pydantic import Field
@@ -15,11 +14,9 @@ from stratagem.core.trajectory import Trajectory
 from stratagem.grading import Grader
 from stratagem.methods.base import Method
 from stratagem.methods.plain import Plain
-from stratagem.methods.plans.rollout import Planned
 from stratagem.methods.templates.actions import act
 from stratagem.methods.templates.curator import Curator
 from stratagem.methods.templates.library import Library, Template
-from stratagem.methods.templates.outline import outline
 from stratagem.methods.templates.retrieval import RetrievalConfig
 from stratagem.methods.templates.watch import Watch
 from stratagem.methods.writer import Writer, declared_answer
@@ -32,8 +29,6 @@ class GuidanceConfig(RetrievalConfig):
     """Give injected action prompts the rollout's advantage too."""
     unaided: int = Field(default=0, ge=0)
     """Rollouts that try a problem unguided first. The others are guided only if all these fail."""
-    plans: bool = False
-    """For the method `plans`: a template's actions open the steps of the plan."""
 
 
 async def follow(
@@ -68,25 +63,21 @@ class Guided(Method):
         self._chosen: dict[str, list[Template]] = {}
 
     async def rollout(self, problem: Problem, index: int, seed: int) -> Trajectory:
-        if self.inner and not self.config.plans:
+        if self.inner:
             return await self.inner.rollout(problem, index, seed)
-        template, library = await self._template(problem, index), self.curator.library
-        if isinstance(self.inner, Planned):
-            drafting = partial(outline, self.inner.planner, problem, library, template, seed)
-            trajectory = await self.inner.carry_out(problem, drafting, seed)
-        else:
-            trajectory = await follow(self.writer, problem, library, template, seed)
+        template = await self._template(problem, index)
+        trajectory = await follow(self.writer, problem, self.curator.library, template, seed)
         if self.config.train_action_prompts:
             spans = (replace(s, weight=1.0) if s.role == "action" else s for s in trajectory.spans)
             return replace(trajectory, spans=tuple(spans))
         return trajectory
 
     def group(self, problem: Problem, seeds: Sequence[int]) -> Sequence[Awaitable[Trajectory]]:
-        if self.inner and not self.config.plans:
+        if self.inner:
             return self.inner.group(problem, seeds)
         if not (count := self.config.unaided):
             return super().group(problem, seeds)
-        unaided, grader = self.inner or Plain(self.writer), self.grader
+        unaided, grader = Plain(self.writer), self.grader
         assert grader
 
         @shared

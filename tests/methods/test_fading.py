@@ -1,0 +1,33 @@
+import asyncio
+from itertools import cycle
+
+import pytest
+
+from stratagem.grading import Grader
+from stratagem.methods.templates.rollout import GuidanceConfig, Guided
+from stratagem.methods.writer import Writer
+from stratagem.training.rollouts import sample_groups
+from tests.methods.test_rollouts import LIBRARY, PROBLEM
+from tests.support import Scripted
+
+
+def writer_saying(**replies):
+    """Each role's replies come in turn."""
+    turns = {role: cycle(texts) for role, texts in replies.items()}
+    sampler = Scripted(lambda _, params: next(turns[params.role]))
+    return Writer(sampler, sampler.prompter, 1.0)
+
+
+def group_of(method, count):
+    return asyncio.run(sample_groups(method, Grader(), {0: PROBLEM}, count, 0))[0]
+
+
+@pytest.mark.parametrize(
+    ("answers", "templates"),
+    [([1, 1], [None, None, "SA>OST>SR", "DC>CoT"]), ([1, 7], [None] * 4)],
+)
+def test_only_a_problem_that_fails_unaided_is_guided(answers, templates):
+    writer = writer_saying(step=[" so"], answer=[f"{answer}}}$" for answer in answers])
+    group = group_of(Guided(writer, LIBRARY, GuidanceConfig(unaided=2), grader=Grader()), 4)
+    assert [rollout.trajectory.template for rollout in group] == templates
+    assert len({params.seed for _, params in writer.sampler.calls}) == len(writer.sampler.calls)
