@@ -96,7 +96,7 @@ def _compare(a: Result, b: Result) -> dict[str, Any]:
 
 
 def _paired_runs(a: Result, b: Result) -> list[tuple[Scores, Scores]]:
-    """By seed, where the sides have several in common. Otherwise each run meets the other's mean."""
+    """By seed, where the sides share several. Otherwise each run meets the other's mean."""
     first, second = (each.get("by_seed") or {None: each["scores"]} for each in (a, b))
     if len(shared := [seed for seed in first if seed in second]) > 1:
         return [(first[seed], second[seed]) for seed in shared]
