@@ -1,0 +1,1 @@
+"""The grids behind docs/results.md, their results, and what draws them."""

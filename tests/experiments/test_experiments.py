@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from experiments.plots import plot
+from experiments.publish import DOCS, with_tables
+from experiments.views import VIEWS
+from stratagem.grids.runner import GridRun
+from stratagem.methods.templates.library_file import load_library
+from stratagem.runs.resolve import resolve_recipe
+
+FOLDER = Path(__file__).parents[2] / "experiments"
+
+
+def test_the_published_tables_are_those_of_the_result_files():
+    page = (DOCS / "results.md").read_text("utf-8")
+    assert with_tables(page) == page
+    assert page.count("<!-- end -->") == len(VIEWS)
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_a_view_is_drawn_at_the_size_of_its_published_plot(name, tmp_path):
+    plot(VIEWS[name], tmp_path / "plot.png")
+    assert Image.open(tmp_path / "plot.png").size == Image.open(DOCS / f"results-{name}.png").size
+
+
+@pytest.mark.parametrize("file", sorted(FOLDER.glob("*.toml")), ids=lambda path: path.stem)
+def test_the_arms_of_a_grid_have_one_cue_one_cap_and_one_budget(file, tmp_path, monkeypatch):
+    monkeypatch.chdir(FOLDER.parent)
+    runner = GridRun(file, tmp_path, {})
+    cells = {arm: cell for arm in runner.grid.arms for cell in runner.finals(arm)[:1]}
+    by_arm = {arm: resolve_recipe(cell.recipe, cell.keys)[0] for arm, cell in cells.items()}
+    recipes = by_arm.values()
+    assert len({each.prompt.answer_cue for each in recipes}) == 1
+    assert len({r.prompt.max_tokens for arm, r in by_arm.items() if not arm.endswith("-long")}) == 1
+    trained = {arm: each.stages["rl"] for arm, each in by_arm.items() if "rl" in each.stages}
+    assert len({rl.tokens * (1 + arm.endswith("-half")) for arm, rl in trained.items()}) <= 1
+    libraries = [each.stages["library"].file for each in recipes if "library" in each.stages]
+    assert all(load_library(Path(name)).templates for name in libraries if name)
