@@ -10,8 +10,7 @@ Row = dict[str, Any]
 class View(NamedTuple):
     grid: str
     baselines: tuple[str, ...]
-    arms: tuple[str, ...] = ()
-    """All by default."""
+    arms: tuple[str, ...]
     stage: str | None = None
 
     def rows(self) -> list[Row]:
@@ -19,7 +18,7 @@ class View(NamedTuple):
         summary = json.loads(file.read_bytes())
         return [
             row
-            for arm in self.arms or summary["arms"]
+            for arm in self.arms
             for row in summary["results"]
             if row["arm"] == arm and self.stage in (None, row["stage"])
         ]
