@@ -63,6 +63,8 @@ def test_rewording_one_default_action_keeps_the_others(tmp_path):
         ("stages.rl.kind=lr", "stages.rl.kind is 'lr'"),
         ("stages.rl=3", "each stage is a named table"),
         ("stages.after.strategy=gready", "Did you mean 'greedy'"),
+        ("stages.after.strategy=greedy,sample", r'as a list: \["greedy", "sample"\]'),
+        ("stages.after.budget=4, 8", r'as a list: \["4", "8"\]'),
         ("stages.rl.guidance.unaided=8", "no rollout is left to guide"),
         ("stages.again.kind=library", "one library"),
         ("stages.My/Stage.kind=eval", "may hold only"),

@@ -1,5 +1,7 @@
 """The base of every settings class, and readable messages for bad settings."""
 
+import json
+import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
@@ -64,6 +66,9 @@ def parse(
             cause = "this list is empty. Add an entry."
         else:
             cause = f"{first['msg'].replace('Input should', 'it should')}, not {first['input']!r}."
+        given = first["input"]
+        if first["loc"][-1:] == (0,) and isinstance(given, str) and "," in given:
+            cause += f" Write several as a list: {json.dumps(re.split(' *, *', given))}."
         if locate and (line := locate(key.lstrip("."), cause)):
             place = f"{place}, line {line}"
         where = f"{place}, {key.lstrip('.')}" if key else place
