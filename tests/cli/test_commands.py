@@ -53,6 +53,20 @@ def test_a_killed_run_resumes_and_prints_its_outcome(recipe, tmp_path, command):
         assert expected in out
 
 
+def test_a_run_prints_a_row_for_each_source_and_setting(recipe, tmp_path, command):
+    sources = [str(recipe.with_name(f"{split}.jsonl")) for split in ("test", "train")]
+    keys = [f"stages.{name}=default" for name in ("library", "before", "rl")]
+    keys += [f"data.eval={json.dumps(sources)}", "stages.after.budget=[1, 2]"]
+    keys += ["data.train=default", "stages.after.strategy=self-consistency"]
+    code, out, _ = command("run", recipe, "--out", tmp_path, *(f"--set={key}" for key in keys))
+    rows = [line.split() for line in out.splitlines() if line.startswith("after")]
+    assert (code, [(row[2], row[4]) for row in rows]) == (
+        0,
+        [("x1", "12"), ("x2", "12"), ("x1", "20"), ("x2", "20")],
+    )
+    assert all(f"On {source}:" in out for source in sources)
+
+
 def test_a_dry_run_needs_no_weights_and_writes_nothing(recipe, guesser, tmp_path, command):
     model = shutil.copytree(
         guesser, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors")

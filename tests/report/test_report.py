@@ -160,6 +160,24 @@ def test_seeds_are_told_apart_in_one_table_and_share_a_mean_curve(opened, run, t
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
+def test_the_table_of_runs_has_every_final_evaluation_and_no_empty_column(
+    opened, run, recipe, tmp_path
+):
+    def shown(*folders):
+        write_report(folders, tmp_path / "report.html")
+        page = opened(tmp_path / "report.html")
+        return [
+            page.locator(f".runs {cell}").all_inner_texts() for cell in ("th", "td:first-child")
+        ]
+
+    stratagem.run(recipe, tmp_path / "untrained", {"stages.rl": None})
+    header, names = shown(run, tmp_path / "untrained")
+    assert names == ["guided", "untrained: before", "untrained: after"]
+    assert {"Before", "Change"} <= set(header)
+    header, _ = shown(run / "before", tmp_path / "untrained")
+    assert not {"Before", "Change"} & set(header)
+
+
 @pytest.mark.parametrize(
     ("folders", "names"),
     [

@@ -64,23 +64,12 @@ def _print_outcome(out: Path, summary: dict[str, Any]) -> None:
         if stage["kind"] in ("synthesis", "sft"):
             say(f"{name}: {_data_report(stage)}\n")
     evaluations = {name: s for name, s in summary["stages"].items() if s["kind"] == "eval"}
-    if evaluations:
-        print_table(
-            ["stage", "strategy", "problems", "accuracy", "95% interval", "tokens"],
-            (
-                [name, _strategy(each), each["problems"], *accuracy_cells(each)]
-                for name, each in evaluations.items()
-            ),
-        )
-        for name, stage in evaluations.items():
-            for each in stage["results"]:
-                if len(stage["results"]) > 1:
-                    accuracy, interval, _ = accuracy_cells(each)
-                    where = f"{name}, {each['data']}, {_strategy(each)}"
-                    say(f"{where}: {accuracy} ({interval}). {plan_report(each)}")
-                elif plan_report(each):
-                    say(f"{name}: {plan_report(each)}")
-        say()
+    results = [{"stage": n, **each} for n, s in evaluations.items() for each in s["results"]]
+    sources = dict.fromkeys(each["data"] for each in results)
+    for data in sources:
+        if len(sources) > 1:
+            say(f"On {data}:")
+        _print_results([each for each in results if each["data"] == data])
     if len(evaluations) > 1:
         first, *_, last = evaluations
         say(f"A is '{first}' and B is '{last}'.")
@@ -89,6 +78,16 @@ def _print_outcome(out: Path, summary: dict[str, Any]) -> None:
     if model := folder.trained_model():
         say(f"The trained model is in {model}. To use it with its prompts, give --model {out}.")
     say(f"The results are in {out / 'summary.json'}. Open {out / 'report.html'} to see them.")
+
+
+def _print_results(results: list[dict[str, Any]]) -> None:
+    print_table(
+        ["stage", "strategy", "problems", "accuracy", "95% interval", "tokens"],
+        ([r["stage"], _strategy(r), r["problems"], *accuracy_cells(r)] for r in results),
+    )
+    for result in filter(plan_report, results):
+        say(f"{result['stage']}, {_strategy(result)}: {plan_report(result)}")
+    say()
 
 
 def _data_report(stage: dict[str, Any]) -> str:

@@ -50,24 +50,32 @@ function answer(run) {
   ];
 }
 
-// A row for each run and source. A run with one evaluation has nothing to set against it.
+// A row for each result that follows a run's training. Only a run that also evaluated earlier has a change.
 function runsTable() {
   const rows = DATA.runs.flatMap(run => {
-    const last = run.stages.findLast(stage => stage.results?.length)?.results ?? [null];
-    return last.map(r => ({ run, r, change: r && run.comparison?.benchmarks.find(row => row.data === r.data && row.b.setting === setting(r).replace(" ×", "@")) }));
+    const evaluations = run.stages.filter(stage => stage.results?.length), trained = run.stages.findLastIndex(stage => stage.done && stage.metrics);
+    const final = evaluations.filter(stage => run.stages.indexOf(stage) > trained || stage === evaluations.at(-1));
+    if (!final.length) return [{ run, name: run.name }];
+    return final.flatMap(stage => stage.results.map(r => ({
+      run, r, name: final.length > 1 ? `${run.name}: ${stage.name}` : run.name,
+      change: stage.name === run.comparison?.last && run.comparison.benchmarks.find(row => row.data === r.data && row.b.setting === setting(r).replace(" ×", "@")),
+    })));
   });
   const sources = unique(rows.filter(({ r }) => r).map(({ r }) => r.data)).length > 1;
-  const trouble = run => (run.stages.some(stage => !stage.done) ? "not finished" : run.warnings.length || "");
-  const cells = ({ run, r, change }) => [
-    run.name, r && setting(r), change && percent(change.a.accuracy), r && html("b", {}, percent(r.accuracy)), r && intervalBar(r),
-    change && `${signed(change.difference)} (${change.ci95.map(signed).join(" to ")})`, trouble(run),
-  ];
-  const header = ["Run", "Strategy", "Before", "After", "0 to 100%", "Change", "Warnings"];
+  const columns = [
+    ["Run", ({ name }) => name],
+    ["Strategy", ({ r }) => r && setting(r)],
+    ["Before", ({ change }) => change && percent(change.a.accuracy)],
+    ["Accuracy", ({ r }) => r && html("b", {}, percent(r.accuracy))],
+    ["0 to 100%", ({ r }) => r && intervalBar(r)],
+    ["Change", ({ change }) => change && `${signed(change.difference)} (${change.ci95.map(signed).join(" to ")})`],
+    ["Warnings", ({ run }) => (run.stages.some(stage => !stage.done) ? "not finished" : run.warnings.length || "")],
+  ].filter(([title, cell]) => title === "Strategy" || rows.some(cell));
   return [
-    note("Accuracy in each run's first and last evaluation. Bars and brackets are 95% intervals over problems, not over seeds."),
+    note("Accuracy at the end of each run. Bars and brackets are 95% intervals over problems, not over seeds."),
     unique(rows.map(({ r }) => r?.data)).map(data => [
       data && (sources ? html("h3", {}, data) : note(data)),
-      html("div", { class: "runs" }, table(header, rows.filter(({ r }) => r?.data === data).map(cells))),
+      html("div", { class: "runs" }, table(columns.map(([title]) => title), rows.filter(({ r }) => r?.data === data).map(row => columns.map(([, cell]) => cell(row))))),
     ]),
   ];
 }
