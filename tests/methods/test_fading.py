@@ -3,7 +3,9 @@ from itertools import cycle
 
 import pytest
 
+from stratagem.core.errors import StratagemError
 from stratagem.grading import Grader
+from stratagem.methods.plain import Plain
 from stratagem.methods.templates.rollout import GuidanceConfig, Guided
 from stratagem.methods.writer import Writer
 from stratagem.training.rollouts import sample_groups
@@ -31,3 +33,13 @@ def test_only_a_problem_that_fails_unaided_is_guided(answers, templates):
     group = group_of(Guided(writer, LIBRARY, GuidanceConfig(unaided=2), grader=Grader()), 4)
     assert [rollout.trajectory.template for rollout in group] == templates
     assert len({params.seed for _, params in writer.sampler.calls}) == len(writer.sampler.calls)
+
+
+@pytest.mark.parametrize("kept", [0, 3])
+def test_a_group_of_another_size_is_refused(kept):
+    class Short(Plain):
+        def group(self, problem, seeds):
+            return super().group(problem, seeds[:kept])
+
+    with pytest.raises(StratagemError, match=f"Short.group gave {kept} rollouts for 4 seeds"):
+        group_of(Short(writer_saying(step=[" so"], answer=["1}$"])), 4)

@@ -64,6 +64,12 @@ async def sample_groups(
 
     async def group(slot: int) -> Group:
         problem, seeds = problems[slot], [derive_seed(seed, slot, n) for n in range(count)]
-        return await all_of(graded(problem, each) for each in method.group(problem, seeds))
+        rollouts = await all_of(graded(problem, each) for each in method.group(problem, seeds))
+        if len(rollouts) != count:
+            raise StratagemError(
+                f"{type(method).__name__}.group gave {len(rollouts)} rollouts for {count} seeds. "
+                "Return one awaitable for each seed."
+            )
+        return rollouts
 
     return await all_of(map(group, problems))
