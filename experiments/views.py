@@ -8,20 +8,39 @@ Row = dict[str, Any]
 
 
 class View(NamedTuple):
+    """Arms against each other."""
+
     grid: str
     baselines: tuple[str, ...]
     arms: tuple[str, ...]
     stage: str | None = None
+    shows_training: bool = False
 
     def rows(self) -> list[Row]:
-        file = Path(__file__).with_name("results") / f"{self.grid}.json"
-        summary = json.loads(file.read_bytes())
-        return [
-            row
-            for arm in self.arms
-            for row in summary["results"]
-            if row["arm"] == arm and self.stage in (None, row["stage"])
-        ]
+        return [row for row in _rows(self.grid, self.arms) if self.stage in (None, row["stage"])]
+
+
+class Budgets(NamedTuple):
+    """Strategies over their budgets, for each model. Its first arm holds its reference."""
+
+    grid: str
+    arms: dict[str, tuple[str, ...]]
+    reference: str = "self-consistency@32"
+
+    def curves(self, model: str) -> dict[str, dict[int, Row]]:
+        found: dict[str, dict[int, Row]] = {}
+        for row in _rows(self.grid, self.arms[model]):
+            strategy, _, budget = row["setting"].partition("@")
+            found.setdefault(strategy, {})[int(budget or 1)] = row
+        return found
+
+    def baseline(self, model: str) -> Row:
+        [row] = (r for r in _rows(self.grid, self.arms[model]) if r["setting"] == self.reference)
+        return row
+
+    def allowance(self, model: str) -> float:
+        """The aim is the reference's accuracy on this many tokens."""
+        return float(self.baseline(model)["tokens_per_problem"] / 4)
 
 
 _GUIDANCE = ("untrained", "grpo", "templates", "fading")
@@ -29,7 +48,7 @@ _LONG = ("untrained-long", "grpo-long")
 _LIBRARIES = ("templates", "random-templates", "cot-only", "one-template", "four-templates")
 _PLANS = ("lambda-1", "lambda-2", "credit", "templates-for-plans")
 
-VIEWS = {
+VIEWS: dict[str, View | Budgets] = {
     "mawps": View("mawps", ("grpo/guided", "grpo/unguided"), (*_GUIDANCE, *_LONG)),
     "arithmetic": View("arithmetic", ("grpo/guided", "grpo/unguided"), (*_GUIDANCE, "fading-half")),
     "search": View("mawps", ("templates/guided",), _LIBRARIES, stage="guided"),
@@ -38,10 +57,39 @@ VIEWS = {
         ("sft-grpo", "plans-start"),
         ("solutions-start", "sft-grpo", "plans-start", *_PLANS),
     ),
+    "routes": View("sft", ("solutions",), ("solutions", "plans", "one-route")),
+    "mends": View(
+        "mends",
+        ("sft-grpo-wide", "one-route-start"),
+        ("sft-grpo-wide", "one-route-start", "one-route-wide"),
+    ),
+    "strategies": Budgets(
+        "strategies",
+        {
+            "plans": ("chains", "plans"),
+            "solutions": ("solutions", "trees", "sketches", "templates"),
+        },
+    ),
+    "adaptation": View(
+        "adaptation",
+        ("full", "alpha-100"),
+        ("solutions-start", "full", "plans-start", "alpha-100", "alpha-10", "alpha-0", "one-route"),
+        shows_training=True,
+    ),
 }
 
 
 def kinds(rows: list[Row]) -> list[str]:
-    """The stages that tell an arm's evaluations apart, if it has several."""
-    stages = [row["stage"] for row in rows]
-    return stages if len(set(stages)) > 1 else [""] * len(rows)
+    """The stages or the sources that tell an arm's evaluations apart, if it has several."""
+    stages, sources = ([row[key].partition("::")[0] for row in rows] for key in ("stage", "data"))
+    return next((names for names in (stages, sources) if len(set(names)) > 1), [""] * len(rows))
+
+
+def _rows(grid: str, arms: tuple[str, ...]) -> list[Row]:
+    summary = json.loads((Path(__file__).with_name("results") / f"{grid}.json").read_bytes())
+    return [
+        row | {"trained_tokens": sum(summary["arms"][arm]["trained_tokens"].values())}
+        for arm in arms
+        for row in summary["results"]
+        if row["arm"] == arm
+    ]

@@ -12,6 +12,7 @@ import threading
 import tomllib
 from contextlib import redirect_stdout
 from functools import cache
+from importlib.util import find_spec
 from io import StringIO
 from pathlib import Path
 
@@ -112,6 +113,10 @@ def serves(words, client=lists_models):
         runs([*words, "--port", "0"])
 
 
+def is_a_module(words):
+    assert find_spec(words[2])
+
+
 def is_a_target(words):
     subprocess.run([*words, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
 
@@ -129,6 +134,7 @@ COMMANDS = {
     r"stratagem (run|recipes|data|grade|library|eval|solve|compare|report|export)( |$)": runs,
     r"stratagem grid experiments/": checks_a_grid,
     r"stratagem grid ": runs,
+    r"python -m experiments\.": is_a_module,
     r"stratagem serve ": serves,
     r"(srun )?torchrun ": launches,
     r"make ": is_a_target,

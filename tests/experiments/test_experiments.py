@@ -1,3 +1,5 @@
+import json
+import runpy
 from pathlib import Path
 
 import pytest
@@ -5,6 +7,7 @@ from PIL import Image
 
 from experiments.plots import plot
 from experiments.publish import DOCS, with_tables
+from experiments.tables import table
 from experiments.views import VIEWS
 from stratagem.grids.runner import GridRun
 from stratagem.methods.templates.library_file import load_library
@@ -38,3 +41,19 @@ def test_the_arms_of_a_grid_have_one_cue_one_cap_and_one_budget(file, tmp_path, 
     assert len({rl.tokens * (1 + arm.endswith("-half")) for arm, rl in trained.items()}) <= 1
     libraries = [each.stages["library"].file for each in recipes if "library" in each.stages]
     assert all(load_library(Path(name)).templates for name in libraries if name)
+
+
+def test_one_route_plans_are_the_steps_of_the_solutions(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(FOLDER / "one_route.py"), run_name="__main__")
+    lines = Path("runs/data/arithmetic_one_route.jsonl").read_text().splitlines()
+    first = json.loads(lines[0])
+    assert (len(lines), first["plan"]) == (2000, "1. Add.\n2. Divide.")
+    assert first["execution"] == "1. Add.\n18 + 7 = 25\n2. Divide.\n25 / 5 = 5\n\\boxed{5}"
+    assert Path("runs/data/measures_one_route.jsonl").read_text().count("\n") == 1000
+
+
+def test_a_budget_table_compares_the_largest_budget_that_fits_a_quarter_of_the_tokens():
+    rows = {tuple(line.split(" | ")[:2]): line for line in table(VIEWS["strategies"]).splitlines()}
+    for model in ("plans", "solutions"):
+        assert rows[f"| {model}", "`self-consistency`"].split(" | ")[-1].startswith("8: ")
