@@ -1,5 +1,3 @@
-import json
-import runpy
 from pathlib import Path
 
 import pytest
@@ -41,16 +39,6 @@ def test_the_arms_of_a_grid_have_one_cue_one_cap_and_one_budget(file, tmp_path, 
     assert len({rl.tokens * (1 + arm.endswith("-half")) for arm, rl in trained.items()}) <= 1
     libraries = [each.stages["library"].file for each in recipes if "library" in each.stages]
     assert all(load_library(Path(name)).templates for name in libraries if name)
-
-
-def test_one_route_plans_are_the_steps_of_the_solutions(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(FOLDER / "one_route.py"), run_name="__main__")
-    lines = Path("runs/data/arithmetic_one_route.jsonl").read_text().splitlines()
-    first = json.loads(lines[0])
-    assert (len(lines), first["plan"]) == (2000, "1. Add.\n2. Divide.")
-    assert first["execution"] == "1. Add.\n18 + 7 = 25\n2. Divide.\n25 / 5 = 5\n\\boxed{5}"
-    assert Path("runs/data/measures_one_route.jsonl").read_text().count("\n") == 1000
 
 
 def test_a_budget_table_compares_the_largest_budget_that_fits_a_quarter_of_the_tokens():

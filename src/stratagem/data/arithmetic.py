@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from stratagem.core.errors import StratagemError, suggest
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed
-from stratagem.data.worked import Route, plan_columns
+from stratagem.data.worked import Route, Routes, plan_columns, solution
 
 Split = Literal["train", "validation", "test"]
 
@@ -47,7 +47,11 @@ class _Operation(NamedTuple):
 
 
 def generate(
-    split: Split = "train", count: int = 1000, difficulty: int = 2, seed: int = 0
+    split: Split = "train",
+    count: int = 1000,
+    difficulty: int = 2,
+    seed: int = 0,
+    routes: Routes = "any",
 ) -> list[Problem]:
     """`count` distinct problems of `difficulty` operations, or of one fewer.
 
@@ -65,14 +69,15 @@ def generate(
         story = _Story(random, split, largest=10 * difficulty)
         story.tell(random.randint(max(difficulty - 1, 1), difficulty))
         question, number = " ".join(story.sentences), len(problems) + 1
-        steps = [f"{_VERBS[step.sign]}: {step}." for step in story.steps]
+        usual = [(_VERBS[step.sign], str(step)) for step in story.steps]
+        allowed = [usual] if routes == "one" else story.routes()
         problem = Problem(
             id=f"{split}-{number}",
             question=question,
             answer=str(story.count),
-            solution="\n".join([*steps, f"The answer is $\\boxed{{{story.count}}}$."]),
+            solution=solution(usual, story.count),
             place=f"arithmetic, problem {number}",
-            columns=plan_columns(question, story.routes(), story.count),
+            columns=plan_columns(question, allowed, story.count),
         )
         problems.setdefault(question, problem)
     return list(problems.values())

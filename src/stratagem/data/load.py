@@ -22,6 +22,7 @@ from stratagem.data.hub import read_hub
 from stratagem.data.options import Options, Text, split_source
 from stratagem.data.rows import Row
 from stratagem.data.sources import Tables, is_dataset, local_tables, memory_tables, named_tables
+from stratagem.data.worked import Routes
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Reading:
 class _GeneratorOptions(Config):
     split: str | None = None
     count: int | None = None
+    routes: Routes | None = None
 
 
 class _ArithmeticOptions(_GeneratorOptions):

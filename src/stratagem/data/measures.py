@@ -10,12 +10,14 @@ from stratagem.core.errors import StratagemError
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed
 from stratagem.data.arithmetic import OPERATIONS, Split, check_split, wordings
-from stratagem.data.worked import Route, plan_columns
+from stratagem.data.worked import Route, Routes, plan_columns, solution
 
 _MOST = 2000
 
 
-def generate(split: Split = "train", count: int = 1000, seed: int = 0) -> list[Problem]:
+def generate(
+    split: Split = "train", count: int = 1000, seed: int = 0, routes: Routes = "any"
+) -> list[Problem]:
     """The seed changes only the training split."""
     check_split("measures", split)
     if not 1 <= count <= _MOST:
@@ -30,20 +32,16 @@ def generate(split: Split = "train", count: int = 1000, seed: int = 0) -> list[P
             random.choice(kind[split]).format(name=name, **numbers),
             len(problems) + 1,
         )
-        routes = [worked(steps, numbers) for steps in kind["routes"]]
-        answer = int(routes[0][-1][1].rpartition(" ")[2])
+        usual, *others = (worked(steps, numbers) for steps in kind["routes"])
+        allowed = [usual] if routes == "one" else [usual, *others]
+        answer = int(usual[-1][1].rpartition(" ")[2])
         problem = Problem(
             id=f"{split}-{number}",
             question=question,
             answer=str(answer),
-            solution="\n".join(
-                [
-                    *(f"{title}: {work}." for title, work in routes[0]),
-                    f"The answer is $\\boxed{{{answer}}}$.",
-                ]
-            ),
+            solution=solution(usual, answer),
             place=f"measures, problem {number}",
-            columns=plan_columns(question, routes, answer),
+            columns=plan_columns(question, allowed, answer),
         )
         problems.setdefault(question, problem)
     return list(problems.values())

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from random import Random
+from typing import Literal
 
 from stratagem.core.seeds import derive_seed
 
@@ -9,6 +10,13 @@ Step = tuple[str, str]
 """A title, and the work under it."""
 Route = list[Step]
 """One valid strategy for a problem."""
+Routes = Literal["any", "one"]
+"""Whether a plan takes any valid route, or the one that the ordinary solution takes."""
+
+
+def solution(route: Route, answer: int) -> str:
+    steps = (f"{title}: {work}." for title, work in route)
+    return "\n".join([*steps, f"The answer is $\\boxed{{{answer}}}$."])
 
 
 def plan_columns(question: str, routes: Sequence[Route], answer: int) -> dict[str, str]:
