@@ -61,7 +61,7 @@ VIEWS: dict[str, View | Budgets] = {
     "mends": View(
         "mends",
         ("sft-grpo-wide", "one-route-start"),
-        ("sft-grpo-wide", "one-route-start", "one-route-wide"),
+        ("sft-grpo-wide", "plans-wide", "one-route-start", "one-route-wide"),
     ),
     "strategies": Budgets(
         "strategies",
