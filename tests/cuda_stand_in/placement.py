@@ -1,9 +1,11 @@
 """CUDA's rules on where tensors lie, applied to every torch call. The CPU does the arithmetic."""
 
 from collections import Counter
+from unittest import mock
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 from torch.nn.attention.bias import CausalBias
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
@@ -69,10 +71,21 @@ class Placement(TorchFunctionMode):
         options = (bool(retain_graph or create_graph), create_graph, tuple(tensors_in(inputs)))
         # A mode is off inside its own handler, but hooks and recomputed layers need it. Every
         # public way into the engine would come back to the handler.
-        with self:
+        with self, mock.patch.object(BackwardCFunction, "apply", _marking(on_gpu(tensor))):
             torch.autograd.graph._engine_run_backward(
                 (tensor,), gradients, *options, allow_unreachable=True, accumulate_grad=True
             )
+
+
+def _marking(gpu, apply=BackwardCFunction.apply):
+    """Autograd makes the gradients that a custom function gets out of the mode's sight."""
+
+    def marked(node, *gradients):
+        for gradient in tensors_in(gradients) if gpu else ():
+            mark(gradient)
+        return apply(node, *gradients)
+
+    return marked
 
 
 def _attribute(accessor, tensor, *value):

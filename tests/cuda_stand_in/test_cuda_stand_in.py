@@ -17,7 +17,7 @@ CAUGHT = {
     "mask": ("sft", MIXED, "additive_mask"),
     "random numbers": ("rl", MIXED, "_invert"),
     "numpy": ("rl", "can't convert cuda:0 device type tensor to numpy", "_invert"),
-    "temperatures": ("sft", MIXED, "_log_softmax"),
+    "temperatures": ("sft", MIXED, "_picked"),
     "gradient hook": ("sft", MIXED, "_add_in_fp32"),
     "generator": ("bfloat16", "Expected a generator on the device", "add_rounding_noise_"),
     "pixels": ("image", MIXED, "_encoded"),

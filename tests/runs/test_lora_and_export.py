@@ -9,10 +9,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import stratagem
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import Journal
-from stratagem.engines.embedded import EmbeddedEngine
-from stratagem.models.devices import EngineConfig
+from stratagem.engines.embedded.fused import PackedLinear
 from stratagem.runs.export import export
-from tests.support import tiny_model
+from tests.support import gap, injected, sample, sampler_for, tiny_model, together
 from tests.trainer.batches import rollouts, rows_of, trainer_for
 
 IDS = torch.tensor([[5, 60, 70, 80]])
@@ -43,18 +42,50 @@ def adapted(recipe, tmp_path_factory):
     return out
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen2", "gpt2"])
-def test_the_sampler_follows_the_adapters_and_the_base_is_the_same_after_100_syncs(architecture):
-    model = tiny_model(architecture)
-    trainer = trainer_for(model, torch.bfloat16, lora={"rank": 2})
+@pytest.mark.parametrize("shared", [True, False], ids=["one rank", "replica"])
+@pytest.mark.parametrize(
+    ("architecture", "modules"),
+    [
+        *((name, None) for name in ("llama", "qwen2", "gpt2", "granitemoehybrid", "bloom")),
+        ("qwen3_moe", None),
+        ("llama", ["k_proj", "up_proj"]),
+    ],
+)
+def test_the_sampler_follows_the_adapters_and_the_merged_weights_agree(
+    architecture, modules, shared
+):
+    model, merged = tiny_model(architecture), tiny_model(architecture)
+    trainer = trainer_for(model, torch.float32, lora={"rank": 2, "alpha": 5, "modules": modules})
+    policy, context = trainer.policy, [injected(5, 60, 70)]
     frozen = {name: p.clone() for name, p in model.named_parameters() if not p.requires_grad}
-    engine = EmbeddedEngine(trainer.policy.replica(), trainer.policy.prompter, EngineConfig())
-    untrained = logits(engine.model)
+    engine = sampler_for(policy.plain_model if shared else policy.replica())
+    together(sample(engine, context))
     trainer.train_step([rows_of(rollouts(architecture))], 0.03)
-    for _ in range(100):
-        engine.update_weights(trainer.weights, trainer.version)
+    engine.update_weights(trainer.weights, trainer.version)
+    [span] = together(sample(engine, context))
+    assert gap(model, context, span) < 1e-4 < 0.01 < gap(merged, context, span)
+    merged.load_state_dict(dict(policy.tensors()), strict=False)
+    assert gap(merged, context, span) < 1e-4
     assert all(torch.equal(model.get_parameter(name), before) for name, before in frozen.items())
-    assert (logits(engine.model) - logits(model)).norm() < 0.2 * (untrained - logits(model)).norm()
+
+
+def test_sampler_and_trainer_share_the_frozen_weights_and_only_adapters_are_passed_on():
+    policy = trainer_for(tiny_model(), torch.bfloat16, lora={"rank": 2}).policy
+    engine = sampler_for(policy.plain_model)
+    together(sample(engine, [injected(5, 60)]))
+    engine.release()
+    sampling, training = engine.decoder.runner.model, policy.logprob_model.model
+    layers = [module for module in sampling.modules() if isinstance(module, PackedLinear)]
+    weights = {source.weight.data_ptr() for layer in layers for source in layer.sources}
+    assert weights
+    assert weights <= {parameter.data_ptr() for parameter in training.parameters()}
+    assert not any("packed" in vars(layer) for layer in layers)
+    assert {name.split(".")[-3] for name, _ in policy.trained_tensors()} == {"lora_A", "lora_B"}
+
+
+def test_adapters_on_fused_experts_are_refused():
+    with pytest.raises(StratagemError, match="experts or their router"):
+        trainer_for(tiny_model("qwen3_moe"), lora={"rank": 2, "modules": ["down_proj"]})
 
 
 def test_kl_is_zero_at_the_first_step_after_lora_sft_and_a_resumed_run_keeps_the_reference(

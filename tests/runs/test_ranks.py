@@ -126,3 +126,24 @@ def test_a_dead_rank_ends_the_other_and_a_signal_to_one_stops_both_at_a_checkpoi
 def test_an_error_on_every_rank_is_printed_once(mistake):
     said = torchrun("stratagem", *mistake, succeeds=False).stderr
     assert len([line for line in said.lower().splitlines() if line.startswith("error: ")]) == 1
+
+
+def test_asynchronous_lora_on_two_ranks_resumes_exactly_and_on_one(recipe, tmp_path):
+    document = tomlkit.loads(recipe.read_text()).unwrap()
+    stage = document["stages"]["rl"] | {"method": "plain", "steps": 4, "batch": 3, "staleness": 2}
+    stage |= {"lora": {"rank": 2}, "checkpoint_every": 2}
+    document |= {"stages": {"rl": stage}, "engine": {"max_rows": 5, "dtype": "float32"}}
+    (path := tmp_path / "recipe.toml").write_text(tomlkit.dumps(document))
+    torchrun("stratagem", "run", path, "--out", whole := tmp_path / "whole")
+    for name in ("one", "two"):
+        shutil.copytree(whole, tmp_path / name)
+        for part in ("checkpoints/step-00000004", "model", "adapter"):
+            shutil.rmtree(tmp_path / name / "rl" / part)
+        write_json(tmp_path / name / "summary.json", RunFolder(whole).summary() | {"stages": {}})
+    torchrun("stratagem", "run", path, "--out", tmp_path / "two")
+    stratagem.run(path, tmp_path / "one")
+    assert torch.equal(weights(tmp_path / "two" / "rl"), weights(whole / "rl"))
+    steps = list(Journal(tmp_path / "one" / "rl" / "metrics.jsonl"))
+    assert steps[0]["logprob_gap"] < 1e-4 < steps[0]["grad_norm"]
+    assert (len(steps), steps[2]["staleness"]["max"] > 0) == (4, True)
+    assert not any(step["tokens"]["discarded"] for step in steps)

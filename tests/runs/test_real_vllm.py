@@ -146,6 +146,17 @@ def test_a_server_follows_the_changing_weights(server, untied, tmp_path, weights
     check_steps(tmp_path / "run")
 
 
+def test_with_staleness_rollouts_in_flight_go_on_under_new_weights(
+    server, untied, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("stratagem.engines.vllm.base.CHUNK_TOKENS", 3)
+    recipe = write_recipe(tmp_path, {"servers": server}, staleness=1, steps=4)
+    stratagem.run(recipe, tmp_path / "run", {"model": untied, "stages.rl.rewards": length})
+    steps = list(Journal(tmp_path / "run" / "rl" / "metrics.jsonl"))
+    assert [step["staleness"]["max"] for step in steps] == [0, 1, 1, 1]
+    assert steps[0]["logprob_gap"] < LARGEST_GAP < steps[1]["logprob_gap"]
+
+
 def test_so_does_an_engine_inside_the_process(tmp_path):
     recipe = write_recipe(tmp_path, {})
     subprocess.run(

@@ -41,13 +41,15 @@ def test_twenty_kills_some_during_a_save_change_no_weight_and_no_figure(
     document = tomlkit.loads(recipe.read_text()).unwrap()
     stages, taught = document["stages"], str(plan_recipe.with_name("taught.jsonl"))
     stages["rl"] |= {"checkpoint_every": 2, "kl": 0.05}
+    stages["ahead"] = stages["rl"] | {"staleness": 1, "lora": {"rank": 2}, "checkpoint_every": 1}
+    document["engine"] = document.get("engine", {}) | {"max_rows": 24}
     stages["data"] = {"kind": "synthesis", "writer": "data", "data": taught, "problems": 12}
     stages["sft"] = {"kind": "sft", "batch": 4, "epochs": 3, "checkpoint_every": 2}
     (tmp_path / "recipe.toml").write_text(tomlkit.dumps(document))
     command = [sys.executable, "-m", "tests.runs.killer", tmp_path / "recipe.toml", tmp_path]
     subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True, timeout=600)
     whole, killed = outcome(tmp_path / "whole"), list(tmp_path.glob("killed-*"))
-    assert len(whole[0]) == 4
+    assert len(whole[0]) == 6
     assert [outcome(run) == whole for run in killed] == [True] * max(len(killed), 1)
 
 

@@ -1,13 +1,20 @@
 """vLLM's protocol, against a local stand-in that really samples."""
 
+import itertools
+import time
+
 import pytest
 
 import stratagem
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import Journal
+from stratagem.core.sampler import SamplingParams
 from stratagem.core.seeds import derive_seed
+from stratagem.engines.vllm import base
 from stratagem.engines.vllm.servers import ServerEngine
+from stratagem.methods.plain import Plain
 from stratagem.models.devices import VllmConfig
+from stratagem.trainer.trainer import Trainer
 from tests.runs.test_run import ONLY_RL
 from tests.stand_ins import Vllm
 from tests.support import (
@@ -168,3 +175,69 @@ def test_two_solvers_on_one_server_each_get_their_own_weights(guesser, tmp_path)
         )
         replies = [solver.solve("Ada?")["response"] for solver in (first, second, first)]
     assert replies[0] == replies[2] != replies[1]
+
+
+@pytest.mark.parametrize("changes", [{}, ADAPTER], ids=["full", "adapter"])
+def test_with_staleness_a_server_samples_while_the_trainer_works(
+    recipe, guesser, tmp_path, monkeypatch, changes
+):
+    monkeypatch.setattr(base, "CHUNK_TOKENS", 1)
+    update, during = Trainer.train_step, []
+
+    def awaiting_a_request(trainer, *arguments):
+        deadline = time.monotonic() + 20 * (not during)
+        while len(server.requests) == released[-1] and time.monotonic() < deadline:
+            time.sleep(0.01)
+        during.append(len(server.requests) - released[-1])
+        return update(trainer, *arguments)
+
+    # The next step's rollouts are longer, so some are unfinished when the first update starts.
+    class Growing(Plain):
+        async def rollout(self, problem, index, seed):
+            written = self.writer.start(problem)
+            for _ in range(1 if problem.id == first else 6):
+                written = await self.writer.step(
+                    written, seed, prompt=" So", max_tokens=1 + (problem.id != first)
+                )
+            return written
+
+        def learn(self, observations):
+            released.append(len(server.requests))
+
+    settings = {"stages.rl.staleness": 1, "stages.rl.method": Growing, "stages.rl.batch": 1}
+    settings |= {
+        "prompt.max_tokens": 12,
+        "stages.rl.rewards": lambda problem, response: next(turns),
+    }
+    turns = itertools.count()
+    stratagem.run(recipe, tmp_path / "order", ONLY_RL | {"stages.rl.batch": 1})
+    first = next(iter(Journal(tmp_path / "order" / "rl" / "trajectories.jsonl")))["problem"]
+    released = []
+    monkeypatch.setattr(Trainer, "train_step", awaiting_a_request)
+    with Vllm(guesser) as server:
+        steps = train(recipe, tmp_path / "run", server, **changes | settings)
+    assert (during[0] > 0, during[-1]) == (True, 0)
+    assert [step["staleness"]["max"] for step in steps] == [0, 1, 1]
+    assert steps[0]["logprob_gap"] < 1e-4 < steps[1]["logprob_gap"]
+    assert not any(step["tokens"]["discarded"] for step in steps)
+
+
+@pytest.mark.parametrize("chunk", [1, 2, 5])
+def test_chunks_join_into_the_span_of_one_request(tmp_path, monkeypatch, chunk):
+    monkeypatch.setattr(base, "CHUNK_TOKENS", chunk)
+    prompter, context = tiny_prompter(), [injected(5, 60, 70)]
+
+    async def in_chunks(params, span=None):
+        while not (span and span.finish):
+            span = await engine.resume(context, params, span)
+        return span
+
+    with Vllm(save_tiny_model(tmp_path)) as server:
+        engine = ServerEngine(prompter, VllmConfig(servers=server.url))
+        [free] = together(sample(engine, context, 12, temperature=0))
+        across = prompter.decode(free.ids[3:6])
+        for stop, finish in [((), "length"), ((across,), "stop")]:
+            params = SamplingParams(max_tokens=12, seed=0, temperature=0, stop=stop)
+            whole, joined = together(engine.sample(context, params), in_chunks(params))
+            assert (joined.ids, joined.text, joined.finish) == (whole.ids, whole.text, finish)
+            assert joined.logprobs == pytest.approx(whole.logprobs, abs=1e-5)

@@ -94,11 +94,11 @@ def test_the_bfloat16_weights_that_sample_follow_updates_far_below_their_precisi
         model = tiny_model().bfloat16().float()
         start = flat(model.parameters()).detach()
         policy = trainer_for(model, dtype, lora={"rank": lora}).policy
-        assert torch.equal(flat(policy.replica().parameters()).float(), start)
+        assert torch.equal(flat(tensor.to(dtype) for _, tensor in policy.tensors()).float(), start)
         for master in policy.optimizer.masters.values():
             master.grad = torch.ones_like(master)
         policy.optimizer.step(3e-5)
-        return flat(policy.replica().parameters()).detach().float() - start
+        return flat(tensor.to(dtype) for _, tensor in policy.tensors()).detach().float() - start
 
     exact = change(torch.float32)
     assert change(torch.bfloat16) @ exact / (exact @ exact) == pytest.approx(1, abs=0.15)

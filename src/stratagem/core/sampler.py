@@ -55,6 +55,23 @@ class Engine(Sampler, Protocol):
     def close(self) -> None: ...
 
 
+class TrainingEngine(Engine, Protocol):
+    """An engine whose requests can be interrupted by a weight update: embedded or vLLM."""
+
+    @property
+    def concurrent(self) -> bool:
+        """Whether it can sample while the trainer works."""
+
+    async def resume(
+        self, context: Sequence[Span], params: SamplingParams, begun: Span | None
+    ) -> Span:
+        """Like `sample`, but the span may come back unfinished, with `finish` None. Given as
+        `begun`, it is continued, and its tokens are the first of the result."""
+
+    def pause(self) -> None:
+        """Have the calls of `resume` that are under way return soon."""
+
+
 @dataclass(slots=True)
 class Meter:
     """A sampler that counts the tokens written and read through it, by role."""

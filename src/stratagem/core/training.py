@@ -47,7 +47,7 @@ class TrainingSample:
         """Flatten a trajectory's spans. Each span's weight multiplies its tokens' advantage."""
         sample = cls([], spans[0].images)
         for span in spans:
-            start = len(sample.input_ids)
+            start, versions = len(sample.input_ids), span.versions
             # Nothing predicts the very first token.
             for at in range(not start, len(span.ids)) if span.weight else ():
                 sample.positions.append(start + at - 1)
@@ -55,7 +55,7 @@ class TrainingSample:
                 sample.temperatures.append(span.temperature or 1.0)
                 sample.advantages.append(advantage * span.weight)
                 sample.engine_logprobs.append(span.logprobs[at] if span.logprobs else math.nan)
-                sample.policy_versions.append(span.policy_version)
+                sample.policy_versions.append(versions[at])
             sample.input_ids += span.context_ids
         del sample.input_ids[sample.positions[-1] + 1 if sample.positions else 0 :]
         return sample
@@ -66,11 +66,14 @@ class Weights(Protocol):
 
     dtype: "torch.dtype"
     plain_model: Any
-    """A transformers model that always holds the current weights, if there is one."""
+    """A transformers model that always holds the current weights, LoRA layers and all, if there
+    is one."""
 
     def shapes(self) -> dict[str, tuple[int, ...]]: ...
 
     def tensors(self) -> Iterator[tuple[str, "torch.Tensor"]]: ...
+
+    def trained_tensors(self) -> Iterator[tuple[str, "torch.Tensor"]]: ...
 
     def logprobs(self, samples: Sequence[TrainingSample]) -> list[list[float]]: ...
 

@@ -53,11 +53,18 @@ class Span:
     """How many tokens an endpoint read to write this span."""
     # Not compared: the weight sync check asks whether a reply is the same after an update.
     policy_version: int | None = field(default=None, compare=False)
-    """The version of the weights that sampled it, during training."""
+    """The version of the weights that sampled it, during training; of several, the oldest."""
+    token_versions: tuple[int | None, ...] = field(default=(), compare=False)
+    """In asynchronous RL, the version that sampled each token."""
 
     @property
     def sampled(self) -> bool:
         return self.logprobs is not None or self.finish is not None
+
+    @property
+    def versions(self) -> tuple[int | None, ...]:
+        """The version of the weights that sampled each token."""
+        return self.token_versions[: len(self.ids)] or (self.policy_version,) * len(self.ids)
 
     @property
     def context_ids(self) -> tuple[int, ...]:
@@ -80,6 +87,8 @@ class Span:
             record["action"] = self.action
         if self.logprobs is not None:
             record["logprobs"] = [round(value, 4) for value in self.logprobs]
+        if self.token_versions:
+            record["versions"] = self.versions
         if self.sampled:
             record |= {"temperature": self.temperature, "finish": self.finish}
         return record

@@ -38,6 +38,8 @@ class RolloutConfig(Config):
     """Leave truncated rollouts out of the loss. They still count in the baseline."""
     resample: int = Field(default=0, ge=0)
     """How often a group whose advantages are all 0 may be replaced by one for another problem."""
+    staleness: int = Field(default=0, ge=0, le=16)
+    """How many steps ahead sampling may run, and so how many steps old a token may be."""
 
     @model_validator(mode="after")
     def _check_weights(self) -> Self:

@@ -1,6 +1,6 @@
 """Rollouts: sampling a group for each problem, and starting to verify each as it ends."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
@@ -43,10 +43,23 @@ Group = list[Rollout]
 async def sample_groups(
     method: Method, grader: Grader, problems: Mapping[int, Problem], count: int, seed: int
 ) -> list[Group]:
-    """Sample `count` rollouts for each problem. Its key, its index in the batch, sets its seeds.
-    Grading starts as each rollout ends, and is not awaited: timing must not shape batches."""
+    """Sample `count` rollouts for each problem. Its key, its index in the batch, sets its seeds."""
+    return await all_of(
+        sample_group(method, grader, problem, group_seeds(seed, slot, count))
+        for slot, problem in problems.items()
+    )
 
-    async def graded(problem: Problem, writing: Awaitable[Trajectory]) -> Rollout:
+
+def group_seeds(seed: int, slot: int, count: int) -> list[int]:
+    return [derive_seed(seed, slot, number) for number in range(count)]
+
+
+async def sample_group(
+    method: Method, grader: Grader, problem: Problem, seeds: Sequence[int]
+) -> Group:
+    """Grading starts as each rollout ends, and is not awaited: timing must not shape batches."""
+
+    async def graded(writing: Awaitable[Trajectory]) -> Rollout:
         trajectory = await writing
         if not isinstance(trajectory, Trajectory):
             raise StratagemError(
@@ -56,14 +69,10 @@ async def sample_groups(
         grading = grader.submit(problem, trajectory.reply, truncated=trajectory.cut_off)
         return Rollout(trajectory, grading)
 
-    async def group(slot: int) -> Group:
-        problem, seeds = problems[slot], [derive_seed(seed, slot, n) for n in range(count)]
-        rollouts = await all_of(graded(problem, each) for each in method.group(problem, seeds))
-        if len(rollouts) != count:
-            raise StratagemError(
-                f"{type(method).__name__}.group gave {len(rollouts)} rollouts for {count} seeds. "
-                "Return one awaitable for each seed."
-            )
-        return rollouts
-
-    return await all_of(map(group, problems))
+    rollouts = await all_of(map(graded, method.group(problem, seeds)))
+    if len(rollouts) != len(seeds):
+        raise StratagemError(
+            f"{type(method).__name__}.group gave {len(rollouts)} rollouts for {len(seeds)} seeds. "
+            "Return one awaitable for each seed."
+        )
+    return rollouts

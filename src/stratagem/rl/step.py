@@ -1,7 +1,9 @@
 """One RL step: sample, reward, compute advantages, update. The objective is `trainer.losses`."""
 
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from stratagem.core import ranks
@@ -14,8 +16,9 @@ from stratagem.core.training import Metrics, RLTrainer
 from stratagem.methods.base import Method
 from stratagem.rl.advantages import compute_advantages, has_nonzero_advantage
 from stratagem.rl.config import RolloutConfig
+from stratagem.rl.lookahead import Lookahead, Place, Programs
 from stratagem.rl.rewards import Reward, assign_rewards
-from stratagem.rl.rollouts import Group, sample_groups
+from stratagem.rl.rollouts import Group, group_seeds, sample_group, sample_groups
 from stratagem.rl.samples import to_samples
 from stratagem.verifiers import Grader
 
@@ -29,6 +32,8 @@ class Batch:
     """The stage's seed and the step's number."""
     spares: Sequence[Sequence[Problem]] = ()
     """For each round of dynamic sampling, a replacement for each problem."""
+    later: Sequence["Batch"] = ()
+    """In asynchronous RL, the next steps' batches, which sampling may run on into."""
 
 
 @dataclass
@@ -41,6 +46,8 @@ class RLStep:
     config: RolloutConfig
     run: Callable[[Coroutine[Any, Any, Any]], Any] = run_sync
     """Runs a coroutine. The training loop passes a runner that a signal can interrupt."""
+    lookahead: Lookahead | None = None
+    """In asynchronous RL, the method's sampler."""
     timer: Stopwatch = field(default_factory=Stopwatch)
     first_draws: list[Group] = field(default_factory=list)
     """The last step's groups before any resampling, which unbiased metrics need."""
@@ -51,7 +58,9 @@ class RLStep:
         groups = self.collect_groups(batch)
         self.update_method(groups)
         samples = [to_samples(g, compute_advantages(g, self.config), self.config) for g in groups]
-        return groups, self.trainer.train_step(samples, lr())
+        rate, ahead = lr(), self.lookahead
+        with ahead.in_background(self._programs(batch.later)) if ahead else nullcontext():
+            return groups, self.trainer.train_step(samples, rate)
 
     def sync_weights(self) -> None:
         with self.timer("sync"):
@@ -61,13 +70,14 @@ class RLStep:
         """Sample and reward a group for each problem. The groups of other ranks are left empty."""
         self.method.refresh()
         slots = ranks.shard(range(len(batch.problems)))
-        groups = self._sample({at: batch.problems[at] for at in slots}, derive_seed(*batch.seed))
+        groups = dict(zip(slots, self._rewarded(self._first_draws(batch)), strict=True))
         self.first_draws = list(groups.values())
         # DAPO's dynamic sampling: a group whose advantages are all 0 gets another problem.
         for number, spares in enumerate(batch.spares, 1):
             redo = [at for at in slots if not has_nonzero_advantage(groups[at], self.config)]
-            seed = derive_seed(*batch.seed, number)
-            groups |= self._sample({at: spares[at] for at in redo}, seed)
+            problems, seed = {at: spares[at] for at in redo}, derive_seed(*batch.seed, number)
+            drawn = sample_groups(self.method, self.grader, problems, self.config.rollouts, seed)
+            groups |= zip(redo, self._rewarded(drawn), strict=True)
         return [groups.get(at, []) for at in range(len(batch.problems))]
 
     def update_method(self, groups: Sequence[Group]) -> None:
@@ -87,10 +97,34 @@ class RLStep:
         everywhere = ranks.gather_in_order(observed)
         self.method.learn([each for group in everywhere for each in group if each is not None])
 
-    def _sample(self, problems: dict[int, Problem], seed: int) -> dict[int, Group]:
-        count = self.config.rollouts
+    async def _first_draws(self, batch: Batch) -> list[Group]:
+        own = {
+            place: partial(sample_group, self.method, self.grader, problem, seeds)
+            for place, problem, seeds in self._groups_of(batch)
+        }
+        if not self.lookahead:
+            return await all_of(program() for program in own.values())
+        writing = all_of(self.lookahead.write(place, program) for place, program in own.items())
+        return await self.lookahead.beside(writing, self._programs(batch.later))
+
+    def _programs(self, batches: Sequence[Batch]) -> Programs:
+        """What writes later steps' groups. They are graded only in their own step."""
+
+        async def write(problem: Problem, seeds: Sequence[int]) -> None:
+            await all_of(self.method.group(problem, seeds))
+
+        groups = (group for batch in batches for group in self._groups_of(batch))
+        return {place: partial(write, problem, seeds) for place, problem, seeds in groups}
+
+    def _groups_of(self, batch: Batch) -> Iterator[tuple[Place, Problem, list[int]]]:
+        """This rank's groups, with their rollouts' seeds."""
+        for slot in ranks.shard(range(len(batch.problems))):
+            seeds = group_seeds(derive_seed(*batch.seed), slot, self.config.rollouts)
+            yield Place(batch.seed[1], slot), batch.problems[slot], seeds
+
+    def _rewarded(self, sampling: Coroutine[Any, Any, list[Group]]) -> list[Group]:
         with self.timer("sample"):
-            groups = self.run(sample_groups(self.method, self.grader, problems, count, seed))
+            groups: list[Group] = self.run(sampling)
         with self.timer("grade"):
             assign_rewards([rollout for group in groups for rollout in group], self.rewards)
-        return dict(zip(problems, groups, strict=True))
+        return groups

@@ -163,7 +163,10 @@ class Forecast:
         return own
 
     def _parts(self, needed: Estimate) -> list[str]:
-        held = {"the sampler's weights": needed.sampler, "helper models": needed.helpers}
+        held = {
+            "the sampler's weights": needed.sampler + needed.packed,
+            "helper models": needed.helpers,
+        }
         cache = "vLLM" if self._colocated and not needed.sampler else "KV cache"
         if not self.cluster.capacity:
             cache += " at least"

@@ -21,7 +21,7 @@ from stratagem.trainer.sharding import blocks
 _PROMPT_TOKENS = 256
 # An fp32 master and Adam's two moments. The gradient's 4 bytes are held only during an update.
 OPTIMISER_BYTES = 12
-# The logits, their log-softmax and the gradients of both, in fp32.
+# The logits, their scaled copy and its log-softmax, and one more to spare, in fp32.
 _LOGIT_BYTES = 16
 # Left for the CUDA context, NCCL, a prefill's activations and fragmentation.
 _RESERVED_SHARE, _RESERVED_BYTES = 0.15, 6e9
@@ -42,6 +42,8 @@ class Estimate:
     activations: float = 0
     sampler: float = 0
     """The embedded sampler's weights, where they are not the trainer's."""
+    packed: float = 0
+    """Its packed copy of them on a CPU, which it holds only while it samples."""
     helpers: float = 0
     cache: float = 0
     """The embedded sampler's KV cache, or all that vLLM takes inside the process."""
@@ -50,7 +52,7 @@ class Estimate:
 
     @property
     def beside_cache(self) -> float:
-        return self.resting + self.sampler + self.helpers
+        return self.resting + self.sampler + self.packed + self.helpers
 
     @property
     def updating(self) -> float:
@@ -100,9 +102,9 @@ def estimate(
         share = engine.vllm.memory
         cache = share * capacity if share else max(room(capacity, found.beside_cache), least)
         return replace(found, cache=cache, least_cache=least)
-    # On a CPU the sampler also keeps packed copies of the matrices.
-    copies = (not stage or devices > 1 or stage.lora.rank > 0) + (device.type == "cpu")
-    found, least = replace(found, sampler=weights * copies), rollout * per_token
+    own = weights * (not stage or devices > 1)
+    found = replace(found, sampler=own, packed=weights * (device.type == "cpu"))
+    least = rollout * per_token
     allowed = room(capacity, found.beside_cache) if device.type == "cuda" else capacity / 4
     if engine.cache_gb:
         allowed = engine.cache_gb * 2**30

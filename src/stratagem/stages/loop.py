@@ -16,7 +16,7 @@ from stratagem.core import ranks
 from stratagem.core.errors import StopRun, StratagemError
 from stratagem.core.files import Journal
 from stratagem.core.progress import progress
-from stratagem.core.sampler import Engine
+from stratagem.core.sampler import TrainingEngine
 from stratagem.core.tasks import all_of, run_sync
 from stratagem.core.training import Metrics
 from stratagem.engines.embedded import EmbeddedEngine
@@ -68,6 +68,13 @@ class Loop(ABC):
         """The stage's total steps, which may be an estimate."""
         return -(-self.draws // self.config.batch)
 
+    def batch(self, step: int) -> list[Any]:
+        """The items of a step. The last may have fewer."""
+        size = self.config.batch
+        return batch_for(self.items, size, step, self.context.seed)[
+            : self.draws - (step - 1) * size
+        ]
+
     @abstractmethod
     def step(self, batch: Sequence[Any], step: int, lr: float) -> tuple[Metrics, list[Metrics]]:
         """Train on this rank's shard of `batch`. Returns all ranks' metrics and trajectories."""
@@ -92,7 +99,7 @@ class Loop(ABC):
         """Load what `state` returned."""
 
     @cached_property
-    def engine(self) -> Engine:
+    def engine(self) -> TrainingEngine:
         """The inference engine. Made on first use, as SFT needs one only to validate."""
         context, policy = self.context, self.policy
         if context.engine.sampler == "embedded":
@@ -155,8 +162,7 @@ class Loop(ABC):
 
     def _take(self, step: int) -> Metrics:
         config, lr = self.config, learning_rate(self.config, step, self.steps)
-        batch = batch_for(self.items, config.batch, step, self.context.seed)
-        figures, trajectories = self.step(batch[: self.draws - (step - 1) * config.batch], step, lr)
+        figures, trajectories = self.step(self.batch(step), step, lr)
         metrics = {"step": step, "lr": lr, **figures}
         if config.validate_every and (step % config.validate_every == 0 or step == self.steps):
             metrics["validation"] = score = self._validate()

@@ -1,8 +1,10 @@
 """The RL stage's loop. It wraps `rl.step.RLStep` in a token budget, metrics and logs."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from statistics import fmean
 from typing import Any
 
 from pydantic import Field, model_validator
@@ -16,6 +18,7 @@ from stratagem.methods.base import Method
 from stratagem.methods.writer import Writer
 from stratagem.rl.advantages import compute_advantages, has_nonzero_advantage
 from stratagem.rl.config import RolloutConfig
+from stratagem.rl.lookahead import Lookahead
 from stratagem.rl.metrics import describe, summary
 from stratagem.rl.rewards import load_rewards
 from stratagem.rl.rollouts import Group
@@ -72,11 +75,15 @@ class RLLoop(Loop):
     ) -> None:
         super().__init__(model, problems, config, context, kl=bool(config.kl))
         prompter, self.make_method = context.prompter, make_method
-        self.method = make_method(Writer(self.engine, prompter, config.temperature, config.top_p))
+        self.lookahead = Lookahead(self.engine) if config.staleness else None
+        writer = Writer(self.lookahead or self.engine, prompter, config.temperature, config.top_p)
+        self.method = make_method(writer)
         trainer = Trainer(self.policy, config, importance_sampling=context.engine.sampler == "vllm")
         rewards = load_rewards(config, prompter)
         self.rl_step = RLStep(
-            self.engine, trainer, self.method, context.grader, rewards, config, self.stop.run
+            *(self.engine, trainer, self.method, context.grader, rewards, config),
+            run=self.stop.run,
+            lookahead=self.lookahead,
         )
         self._budget = config.tokens and config.tokens - sampled_before
         self._costs: list[int] = []
@@ -93,17 +100,22 @@ class RLLoop(Loop):
         config, seed, before = self.config, self.context.seed, self._token_counts()
         turns = range((step - 1) * config.resample + 1, step * config.resample + 1)
         spares = [batch_for(self.items, config.batch, n, derive_seed(seed, "spare")) for n in turns]
+        ahead = range(step + 1, min(step + config.staleness, self.steps) + 1)
+        later = [Batch(self.batch(n), (seed, n)) for n in ahead]
         self.rl_step.timer.seconds.clear()
-        rate = cache(lambda: self._learning_rate(step, self._spent_since(before)["sampled"], lr))
-        groups, update = self.rl_step(Batch(batch, (seed, step), spares), rate)
+        version = self.policy.optimizer.updates
+        rate = cache(lambda: self._learning_rate(step, _cost(self._spent_since(before)), lr))
+        groups, update = self.rl_step(Batch(batch, (seed, step), spares, later), rate)
 
         tokens = self._spent_since(before)
-        self._costs.append(tokens["sampled"])
+        self._costs.append(_cost(tokens))
+        tokens.pop("ahead", None)
         tokens["trained"] = update.pop("trained_tokens")
         seconds = self.rl_step.timer.seconds | {"update": update.pop("seconds")}
         return {
             "lr": rate(),
             **self._rollout_metrics(groups),
+            **({"staleness": self._staleness(groups, version)} if self.lookahead else {}),
             **update,
             "method": self.method.metrics(),
             "tokens": tokens,
@@ -119,11 +131,30 @@ class RLLoop(Loop):
         return method
 
     def state(self) -> dict[str, Any]:
-        return {"method": self.method.state(), "sampled": self._costs}
+        state = {"method": self.method.state(), "sampled": self._costs}
+        if self.lookahead:
+            state["ahead"] = [each for own in ranks.gather(self.lookahead.state()) for each in own]
+        return state
 
     def restore(self, state: dict[str, Any]) -> None:
         self.method.restore(state["method"])
         self._costs = state.get("sampled", [])
+        if self.lookahead:
+            self.lookahead.restore(state["ahead"], ranks.shard(range(self.config.batch)))
+
+    def _staleness(self, groups: Sequence[Group], version: int) -> Metrics:
+        """The mean and the most steps since the weights that sampled the groups' tokens."""
+        updates = -(-self.config.batch // (self.config.mini_batch or self.config.batch))
+        own = Counter(
+            -(-(version - drawn_by) // updates)
+            for group in groups
+            for rollout in group
+            for span in rollout.trajectory.spans
+            for drawn_by in span.versions
+            if drawn_by is not None
+        )
+        ages = sum(ranks.gather(own), Counter[int]()) or Counter([0])
+        return {"mean": fmean(ages, list(ages.values())), "max": max(ages)}
 
     def _rollout_metrics(self, groups: Sequence[Group]) -> Metrics:
         first = self.rl_step.first_draws
@@ -169,5 +200,13 @@ class RLLoop(Loop):
         return {name: sum(each[name] for each in counts) for name in before}
 
     def _token_counts(self) -> dict[str, int]:
-        computed = self.policy.logprob_model.computed_tokens
-        return self.engine.token_counts() | {"trainer_computed": computed}
+        counts = self.engine.token_counts()
+        counts["trainer_computed"] = self.policy.logprob_model.computed_tokens
+        if self.lookahead:
+            counts |= {"ahead": self.lookahead.tokens, "discarded": self.lookahead.discarded_tokens}
+        return counts
+
+
+def _cost(spent: Mapping[str, int]) -> int:
+    """What a step takes from a token budget. Tokens sampled ahead count in their own step."""
+    return spent["sampled"] - spent.get("ahead", 0)

@@ -46,7 +46,7 @@ class TrainConfig(Config):
     """Gradients are scaled down to this norm."""
     lora: LoraConfig = LoraConfig()
     micro_batch_tokens: int | None = Field(default=None, ge=1)
-    """Tokens in a backward pass: 1,024 on a CPU and 8,192 elsewhere. Changes no result."""
+    """Tokens in a backward pass: 512 on a CPU and 8,192 elsewhere. Changes no result."""
     gradient_checkpointing: bool = False
     """Recompute activations to save memory. Changes no result."""
     checkpoint_every: int = Field(default=25, ge=1)

@@ -45,16 +45,36 @@ class Head:
         for start in range(0, len(distinct), size):
             which = ((source >= start) & (source < start + size)).nonzero()[:, 0]
             chunk = slice(start, start + size)
-            logprobs = self._log_softmax(hidden[place[chunk]], temperature[chunk])
-            picked = logprobs[source[which] - start, token[which]]
-            del logprobs
-            yield which, picked
+            rows, wanted = source[which] - start, token[which]
+            yield which, self._picked(hidden[place[chunk]], temperature[chunk], rows, wanted)
 
-    def _log_softmax(self, hidden: Tensor, temperature: Tensor) -> Tensor:
+    def _picked(self, hidden: Tensor, temperature: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
         logits = self.transform(self.linear(hidden))
         if logits.shape[1] > self.vocabulary:
             logits = logits[:, : self.vocabulary]
-        return (logits / temperature[:, None]).log_softmax(-1)
+        return _PickedLogSoftmax.apply(logits, temperature[:, None], rows, tokens)
+
+
+class _PickedLogSoftmax(torch.autograd.Function):
+    """log_softmax(logits / temperature)[rows, tokens] in fp32. Its gradient is made in place,
+    where autograd would make three more tensors as large as the logits."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
+        logits, temperature, rows, tokens = inputs
+        logprobs = logits.to(torch.float32, copy=True).div_(temperature).log_softmax(-1)
+        ctx.kept, ctx.dtype = [logprobs, temperature, rows, tokens], logits.dtype
+        return logprobs[rows, tokens]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        logprobs, temperature, rows, tokens = ctx.kept
+        del ctx.kept
+        scaled = grads[0] / temperature[rows, 0]
+        totals = scaled.new_zeros(len(logprobs)).index_put_((rows,), scaled, accumulate=True)
+        grad = logprobs.exp_().mul_(-totals[:, None])
+        grad.index_put_((rows, tokens), scaled, accumulate=True)
+        return grad.to(ctx.dtype), None, None, None
 
 
 @torch.no_grad()

@@ -94,7 +94,7 @@ class LogprobModel:
 
 
 def default_pack_tokens(device: torch.device) -> int:
-    return 1024 if device.type == "cpu" else 8192
+    return 512 if device.type == "cpu" else 8192
 
 
 def _no_loss(_: Tensor, logprobs: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ class Adapter:
         import peft
 
         alpha = config.alpha or 2 * config.rank
-        targets = list(config.modules) if config.modules else "all-linear"
+        targets = list(config.modules or _linear_layers(model))
         transposed = any(type(module).__name__ == "Conv1D" for module in model.modules())
         settings = peft.LoraConfig(
             r=config.rank, lora_alpha=alpha, target_modules=targets, fan_in_fan_out=transposed
@@ -42,6 +42,11 @@ class Adapter:
                 "lora.modules may not name the embedding or the last layer. Take them out, or "
                 "train all weights."
             )
+        if any(type(module).__name__ == "ParamWrapper" for module in model.modules()):
+            raise StratagemError(
+                "lora.modules names this model's experts or their router, which are not linear "
+                "layers. Take those names out, or train all weights."
+            )
         model.eval()
 
     def parts(self, name: str) -> list[str]:
@@ -60,6 +65,16 @@ class Adapter:
         with new_folder(folder) as partial:
             self._wrapped.save_pretrained(partial, state_dict=state, save_embedding_layers=False)
             (partial / "README.md").unlink(missing_ok=True)
+
+
+def _linear_layers(model: Any) -> list[str]:
+    """Every linear layer but the last. peft's "all-linear" would add fused experts."""
+    return [
+        name
+        for name, module in model.named_modules()
+        if (isinstance(module, torch.nn.Linear) or type(module).__name__ == "Conv1D")
+        and module is not model.get_output_embeddings()
+    ]
 
 
 @contextmanager

@@ -46,6 +46,7 @@ class Policy:
             frozen = rebuilt(model, lambda _, p: p.to(dtype, copy=True))
             self._reference = LogprobModel(frozen, *sizes)
         self.adapter = Adapter(model, config.lora, seed) if config.lora.rank else None
+        self._meta_adapted = rebuilt(model, lambda _, parameter: parameter.to("meta"))
         self.logprob_model = LogprobModel(model, *sizes, recompute=config.gradient_checkpointing)
         if isinstance(reason := self.logprob_model.probed, str):
             warn_of_general_path(model.config.model_type, reason)
@@ -56,7 +57,7 @@ class Policy:
         self.optimizer = Optimizer(self.logprob_model.model, dtype, config)
         parameters = dict(self.logprob_model.model.named_parameters())
         self._parameters = parameters | self.optimizer.masters
-        self.plain_model = None if self.adapter or self.logprob_model.sharded else model
+        self.plain_model = None if self.logprob_model.sharded else model
 
     def logprobs(self, samples: Sequence[TrainingSample]) -> list[list[float]]:
         return self.logprob_model.logprobs(samples)
@@ -83,10 +84,18 @@ class Policy:
             else:
                 yield name, unsharded(self._parameters[name])
 
+    def trained_tensors(self) -> Iterator[tuple[str, Tensor]]:
+        """Yield each weight that training changes, unsharded: with LoRA, only the adapters."""
+        for name, master in self.optimizer.masters.items():
+            yield name, unsharded(master)
+
     def replica(self) -> Any:
-        """A plain model with the current weights, in the compute format."""
-        tensors = {name: tensor.to(self.dtype, copy=True) for name, tensor in self.tensors()}
-        return rebuilt(self._meta_model, lambda name, _: tensors[name]).to(self.device)
+        """An unsharded copy of the model in the compute format, with LoRA unmerged."""
+
+        def copied(name: str, _: Tensor) -> Tensor:
+            return unsharded(self._parameters[name]).to(self.dtype, copy=True)
+
+        return rebuilt(self._meta_adapted, copied).to(self.device)
 
     def save(self, folder: Path, dtype: torch.dtype = torch.float32) -> None:
         """Write a Hugging Face model folder. Only rank 0 holds all weights, in main memory."""

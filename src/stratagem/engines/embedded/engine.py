@@ -30,6 +30,8 @@ _QUIET_TURNS = 12
 class EmbeddedEngine:
     """The in-process engine. It steps in the event loop, with no timers, so seeded runs repeat."""
 
+    concurrent = False
+
     def __init__(self, model: Any, prompter: Prompter, config: EngineConfig) -> None:
         self._max_rows, self._cache_bytes = config.max_rows, config.cache_bytes(model.device)
         self.decoder: ContinuousBatchDecoder | PaddedBatchDecoder
@@ -47,7 +49,12 @@ class EmbeddedEngine:
         self._driver: asyncio.Task[None] | None = None
 
     async def sample(self, context: Sequence[Span], params: SamplingParams) -> Span:
-        request = Request(context, params, self.prompter)
+        return await self.resume(context, params, None)
+
+    async def resume(
+        self, context: Sequence[Span], params: SamplingParams, begun: Span | None
+    ) -> Span:
+        request = Request(context, params, self.prompter, begun)
         if not request.context:
             raise StratagemError("Cannot sample from an empty context. Start with a prompt.")
         if request.finish:
@@ -61,16 +68,24 @@ class EmbeddedEngine:
         finally:
             del self._unanswered[request]
 
+    def pause(self) -> None:
+        """Answer every request now, with the tokens that it has."""
+        if unanswered := [request for request in self._unanswered if not request.result.done()]:
+            self._waiting.clear()
+            self.decoder.reset()
+        for request in unanswered:
+            request.result.set_result(request.span())
+
     @torch.no_grad()
     def update_weights(self, weights: Weights, version: int) -> None:
         if self.model is not weights.plain_model:
-            for name, tensor in weights.tensors():
+            for name, tensor in weights.trained_tensors():
                 self.model.get_parameter(name).copy_(tensor)
         self.version = version
         self.refresh()
 
     def release(self) -> None:
-        """Free the KV cache."""
+        """Free the KV cache, and the packed copies of the weights."""
         self.decoder.reset()
 
     def token_counts(self) -> dict[str, int]:
@@ -116,7 +131,7 @@ class EmbeddedEngine:
             await asyncio.sleep(0)
             quiet = quiet + 1 if len(self._waiting) == before else 0
         # Rollouts under way go first: their cache is still there, and results arrive steadily.
-        # Of those, the preempted lead: only they have sampled tokens already.
+        # Of those, the preempted and the resumed lead: only they have sampled tokens already.
         wanted = (request for request in self._waiting if not request.over)
         self._waiting = deque(sorted(wanted, key=lambda r: (not r.ids, not r.continues)))
 

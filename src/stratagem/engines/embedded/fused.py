@@ -1,11 +1,13 @@
 """Fused, prepacked linear layers for the embedded engine on CPUs with oneDNN.
 
-They hold copies of the weights in the kernel's own layout, so `refresh` follows every update.
+They copy the weights into the kernel's own layout on first use. `release` drops the copies, which
+frees their memory for the trainer, and must follow every update.
 """
 
 import inspect
 from contextlib import suppress
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -31,30 +33,51 @@ def can_prepack(dtype: torch.dtype, device: torch.device) -> bool:
     return torch.allclose(found, nn.functional.silu(plain) * plain, rtol=0.02, atol=0.02)
 
 
+class _Packed(NamedTuple):
+    weight: Tensor
+    bias: Tensor | None
+    lora: tuple[Tensor, Tensor] | None
+    """The adapters' factors, [inputs, rank] and [rank, outputs], with their scale."""
+
+
 class PackedLinear(nn.Module):
-    """One prepacked matmul for one or more linear layers that read the same input."""
+    """One prepacked matmul for one or more linear layers that read the same input. Their LoRA
+    adapters are applied beside it, unmerged, as the trainer applies them."""
 
     def __init__(self, *sources: Any, rows: slice = _ALL) -> None:
         """`rows` takes a part of their outputs."""
         super().__init__()
         self.sources, self.rows = sources, rows
-        self.refresh()
 
     @property
     def weight(self) -> Tensor:
         """For model code that reads a layer's weight, as some routers do."""
         return self.sources[0].weight
 
-    def refresh(self) -> None:
+    @cached_property
+    def packed(self) -> _Packed:
         weight = _joined([source.weight for source in self.sources])[self.rows]
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
         biases = [source.bias for source in self.sources]
-        self.bias = None if biases[0] is None else _joined(biases)[self.rows]
-
-    def forward(self, inputs: Tensor, activation: str = "none") -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(
-            inputs, self.packed, self.bias, activation, [], ""
+        lora = None
+        if any(_base(source) is not source for source in self.sources):
+            downs, ups = zip(*map(_factors, self.sources), strict=True)
+            lora = torch.cat(downs).T, torch.block_diag(*ups)[self.rows].T
+        return _Packed(
+            torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS),
+            None if biases[0] is None else _joined(biases)[self.rows],
+            lora,
         )
+
+    def release(self) -> None:
+        vars(self).pop("packed", None)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        weight, bias, lora = self.packed
+        outputs = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+        if lora:
+            low_rank = inputs.reshape(-1, inputs.shape[-1]) @ lora[0]
+            outputs.view(len(low_rank), -1).addmm_(low_rank, lora[1])
+        return outputs
 
 
 class _QKVSlice(nn.Module):
@@ -81,12 +104,14 @@ class _SwiGlu(nn.Module):
         self.gate, self.up, self.down = gate, up, down
 
     def forward(self, inputs: Tensor) -> Tensor:
-        gate = self.gate.forward(inputs, "swish")
-        return self.down.forward(
-            torch.ops.mkldnn._linear_pointwise.binary(
-                inputs, gate, self.up.packed, self.up.bias, "mul"
-            )
-        )
+        gate, up = self.gate.packed, self.up.packed
+        if gate.lora or up.lora:
+            gated = nn.functional.silu(self.gate.forward(inputs)).mul_(self.up.forward(inputs))
+        else:
+            linear = torch.ops.mkldnn._linear_pointwise
+            gated = linear(inputs, gate.weight, gate.bias, "swish", [], "")
+            gated = linear.binary(inputs, gated, up.weight, up.bias, "mul")
+        return self.down.forward(gated)
 
 
 @torch.no_grad()
@@ -95,7 +120,7 @@ def prepack(model: Any) -> list[PackedLinear]:
     last, dtype = [None, None, None], model.dtype
 
     def packable(module: Any) -> bool:
-        return type(module) is nn.Linear and module.weight.dtype == dtype
+        return type(_base(module)) is nn.Linear and module.weight.dtype == dtype
 
     def replace_within(parent: Any) -> None:
         qkv = [getattr(parent, name, None) for name in _QKV]
@@ -137,6 +162,19 @@ def _as_swiglu(mlp: Any, linears: list[Any]) -> _SwiGlu | None:
         if ((found - expected).norm(dim=-1) <= tolerance * expected.norm(dim=-1)).all():
             return fused
     return None
+
+
+def _base(layer: Any) -> Any:
+    """The frozen layer under a LoRA adapter, or else the layer itself."""
+    return getattr(layer, "base_layer", layer)
+
+
+def _factors(layer: Any) -> tuple[Tensor, Tensor]:
+    """A layer's LoRA factors A and B, with B scaled. They have rank 0 without an adapter."""
+    if _base(layer) is layer:
+        return layer.weight.detach()[:0], layer.weight.detach()[:, :0]
+    [(name, scale)] = layer.scaling.items()
+    return layer.lora_A[name].weight.detach(), layer.lora_B[name].weight.detach() * scale
 
 
 def _joined(tensors: list[Any]) -> Tensor:

@@ -10,7 +10,14 @@ from stratagem.core.trajectory import Finish, Span, context_ids
 
 
 class Request:
-    def __init__(self, context: Sequence[Span], params: SamplingParams, prompter: Prompter) -> None:
+    def __init__(
+        self,
+        context: Sequence[Span],
+        params: SamplingParams,
+        prompter: Prompter,
+        begun: Span | None = None,
+    ) -> None:
+        """`begun` is the unfinished span that an earlier request for the same thing gave."""
         self.context = context_ids(context)
         injected = context_ids(takewhile(lambda span: not span.sampled, context))
         # What the rollouts of a group have in common. The last token is left to each of them,
@@ -20,9 +27,9 @@ class Request:
         self.params = params
         self.images = context[0].images if context else None
         self.max_tokens = min(params.max_tokens, prompter.context_length - len(self.context))
-        self.ids: list[int] = []
-        self.logprobs: list[float] = []
-        self.entropy = 0.0
+        self.ids = list(begun.ids) if begun else []
+        self.logprobs = list(begun.logprobs or ()) if begun else []
+        self.entropy = (begun.entropy or 0.0) if begun else 0.0
         self.finish: Finish | None = None if self.max_tokens > 0 else "length"
         self.result: asyncio.Future[Span] = asyncio.get_running_loop().create_future()
         self._prompter = prompter

@@ -28,10 +28,11 @@ class Runner:
     def refresh(self) -> None:
         for own, source in self._copies:
             own.copy_(source)
-        for layer in self._packed:
-            layer.refresh()
+        self.release()
 
     def release(self) -> None:
+        for layer in self._packed:
+            layer.release()
         if self.graph_runner:
             self.graph_runner.forget()
 

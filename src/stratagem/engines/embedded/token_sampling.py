@@ -11,6 +11,8 @@ from stratagem.core.errors import StratagemError
 from stratagem.engines.embedded.request import Request
 
 _BLOCK = 256
+# A CPU makes its several passes over the logits twice as fast if they stay in its cache.
+_CACHED_LOGITS = 2**21
 # Colder than this, logits overflow, and one request would fail its whole batch.
 _COLDEST = 1e-6
 
@@ -18,6 +20,12 @@ _COLDEST = 1e-6
 def choose_tokens(logits: Tensor, requests: Sequence[Request]) -> None:
     """Sample a token for each request from `logits` [requests, vocabulary], and append it.
     Log-probabilities are in fp32, and before top-p."""
+    rows = max(_CACHED_LOGITS // logits.shape[1], 1) if logits.is_cpu else len(requests)
+    for at in range(0, len(requests), rows):
+        _choose(logits[at : at + rows], requests[at : at + rows])
+
+
+def _choose(logits: Tensor, requests: Sequence[Request]) -> None:
     params = [request.params for request in requests]
     scaled = logits.to(torch.float32, copy=True)
     if any(each.temperature not in (0, 1) for each in params):

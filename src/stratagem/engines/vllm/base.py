@@ -4,6 +4,7 @@ import logging
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 from uuid import uuid4
@@ -13,11 +14,15 @@ from stratagem.core.errors import StratagemError
 from stratagem.core.images import Images
 from stratagem.core.prompts import Prompter
 from stratagem.core.sampler import SamplingParams
+from stratagem.core.seeds import derive_seed
 from stratagem.core.training import Weights
 from stratagem.core.trajectory import Finish, Span, context_ids
 from stratagem.engines.vllm.sync_check import Logprobs, WeightSyncCheck
 
 logger = logging.getLogger(__name__)
+
+CHUNK_TOKENS = 128
+"""In asynchronous RL, the most tokens of one request, and so the longest wait for an update."""
 
 
 class Completion(NamedTuple):
@@ -70,6 +75,26 @@ class VllmEngine(ABC):
         self.sampled_tokens += len(completion.ids)
         return self._span(prompt, completion, params)
 
+    @property
+    def concurrent(self) -> bool:
+        """Only servers: inside the process, vLLM and the trainer take turns on one device."""
+        return bool(self.urls)
+
+    async def resume(
+        self, context: Sequence[Span], params: SamplingParams, begun: Span | None
+    ) -> Span:
+        """Sample one more chunk. Weights change between chunks, so each has a single version."""
+        done = len(begun.ids) if begun else 0
+        seed = derive_seed(params.seed, done) if done else params.seed
+        part = replace(params, max_tokens=min(params.max_tokens - done, CHUNK_TOKENS), seed=seed)
+        span = await self.sample([*context, begun] if begun else context, part)
+        if span.finish == "length" and len(span.ids) == part.max_tokens < params.max_tokens - done:
+            span = replace(span, finish=None)
+        return self._joined(context, params, begun, span) if begun else span
+
+    def pause(self) -> None:  # noqa: B027
+        """Nothing to do, as a chunk is short."""
+
     def update_weights(self, weights: Weights, version: int) -> None:
         assert self.scratch
         self.update(weights, self.scratch)
@@ -115,6 +140,24 @@ class VllmEngine(ABC):
 
     def sleep(self) -> None:  # noqa: B027
         """Free the device until the next `load` or `update`."""
+
+    def _joined(
+        self, context: Sequence[Span], params: SamplingParams, begun: Span, chunk: Span
+    ) -> Span:
+        """One span of both, which ends at a stop string that lies across them: vLLM missed it."""
+        prompt, ids, finish = context_ids(context), (*begun.ids, *chunk.ids), chunk.finish
+        # A token holds a byte or more.
+        window = max((len(stop.encode()) + 1 for stop in params.stop), default=0)
+        start = max(len(begun.ids) - window, 0)
+        for end in range(len(begun.ids) + 1, min(len(begun.ids) + window, len(ids)) + 1):
+            tail = self.prompter.decode(ids[start:end], after=(*prompt, *ids[:start]))
+            if any(stop in tail for stop in params.stop):
+                ids, finish = ids[:end], "stop"
+                break
+        logprobs = (*(begun.logprobs or ()), *(chunk.logprobs or ()))
+        reason = "stop" if finish in ("stop", "eos") else "length"
+        span = self._span(prompt, Completion(ids, logprobs, reason), params)
+        return span if finish else replace(span, finish=None)
 
     def _warn_of_context(self) -> None:
         if not self._warned:

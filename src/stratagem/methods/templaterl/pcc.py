@@ -77,10 +77,13 @@ class PCCEstimator:
     ) -> int | None:
         key = _key(problem, measure)
         if key not in self.replies:
-            async with self._asking.setdefault(key, asyncio.Lock()):
-                if key not in self.replies:
-                    self.replies[key] = await _ask(problem, writer, measure)
-            self._asking.pop(key, None)
+            try:
+                async with self._asking.setdefault(key, asyncio.Lock()):
+                    if key not in self.replies:
+                        self.replies[key] = await _ask(problem, writer, measure)
+            finally:
+                # Also when cancelled, as a lock belongs to one event loop.
+                self._asking.pop(key, None)
         return self.replies[key]
 
     def replies_to(self, problem: Problem) -> dict[str, int | None]:
