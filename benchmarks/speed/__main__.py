@@ -16,6 +16,7 @@ from typing import Any
 
 from benchmarks.speed.workload import PEER_SETTINGS, Workload
 from stratagem import StratagemError, load_problems
+from stratagem.core.files import Journal
 
 Row = tuple[str, str, str, str]
 """The work, Stratagem's figure, what it is held against, and the ratio."""
@@ -39,6 +40,7 @@ def measure(contender: str, work: Workload) -> dict[str, Any]:
         "rate": median(run.get("tokens", 0) / run["seconds"] for run in runs),
         "no_signal": fmean(run.get("no_signal", 0) for run in runs),
         "peak_gb": max(run["peak_gb"] for run in runs),
+        "total": {key: sum(run[key] for run in runs) for key in runs[0]},
     }
 
 
@@ -75,22 +77,80 @@ def limit(work: Workload) -> Iterator[Row]:
 
 
 def guided(work: Workload) -> Iterator[Row]:
-    own, plain = (measure(f"ours:{name}", work)["rate"] for name in ("guided_sampling", "sampling"))
-    times = f"{1000 / own:.2f} ms a token", f"Unguided, {1000 / plain:.2f} ms"
-    yield "Guided rollouts of 3 and 5 actions", *times, f"{plain / own:.2f}x the time"
+    own, plain = (
+        measure(f"ours:{name}", work)["total"] for name in ("guided_sampling", "sampling")
+    )
+    for count, title in [("tokens", "a sampled token"), ("computed", "a token, injected or not")]:
+        ours, other = (1000 * each["seconds"] / each[count] for each in (own, plain))
+        times = f"{ours:.2f} ms", f"Unguided, {other:.2f} ms"
+        yield f"Guided by 3 and 5 actions, {title}", *times, f"{ours / other:.2f}x the time"
+
+
+def evaluation(work: Workload) -> Iterator[Row]:
+    """The whole command, with its start-up, against the rate of `generate` without any."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = ["--model", work.model, "--data", work.data, "--out", folder, "--limit", "16"]
+        options += ["--strategy", "self-consistency", "--budget", "16", "--max-tokens", "128"]
+        seconds = timed("eval", *options, "--set", f"engine.dtype={work.dtype}")
+        samples = Journal(Path(folder, "samples.jsonl"))
+        own = sum(sum(sample["tokens"].values()) for sample in samples) / seconds
+    other = measure("peers:generate", work)["rate"]
+    beside = f"`generate`, {other:,.0f} tokens/s"
+    yield (
+        "`stratagem eval` 16 x 16 x up to 128",
+        f"{own:,.0f} tokens/s",
+        beside,
+        f"{own / other:.2f}x",
+    )
+
+
+def _step_work(work: Workload) -> Workload:
+    # The second step is the first whose backward pass meets the optimiser's state.
+    mawps = source("mawps", "ChilleD/SVAMP::split=test", 2)
+    return replace(work, data=mawps, prompts=4, samples=8, repeats=max(work.repeats, 2))
 
 
 def step(work: Workload) -> Iterator[Row]:
-    work = replace(work, data=source("mawps", "ChilleD/SVAMP::split=test", 2), samples=8)
+    work, tried = _step_work(work), list(PEER_SETTINGS["trl_step"])
+    # In bfloat16 the larger micro-batch is faster and the smaller is leaner. TRL gets both.
+    tried = tried[:1] if work.dtype == "float32" else tried
+    runs = [measure("peers:trl_step", replace(work, settings=name)) for name in tried]
+    trl = {key: min(run[key] for run in runs) for key in ("seconds", "peak_gb")}
     for contender, rewards in [("ours:step", "real rewards"), ("ours:dense_step", "dense rewards")]:
-        own, trl = measure(contender, work), measure("peers:trl_step", work)
+        own = measure(contender, work)
         yield (
-            f"GRPO step 8 x 8 x up to 128, {rewards} ({own['no_signal']:.0%} of groups skipped)",
+            f"GRPO step 4 x 8 x up to 128, {rewards} ({own['no_signal']:.0%} of groups skipped)",
             cost(own),
             f"TRL, {cost(trl)}",
             f"{trl['seconds'] / own['seconds']:.2f}x, "
             f"in {own['peak_gb'] / trl['peak_gb']:.0%} of the memory",
         )
+
+
+def lora(work: Workload) -> Iterator[Row]:
+    work = replace(_step_work(work), stage='{"lora": {"rank": 16}}')
+    own = measure("ours:dense_step", work)
+    sync = f"Passing on the weights, {own['total']['sync'] / work.repeats:.2f} s"
+    yield "Dense step 4 x 8 x up to 128, LoRA of rank 16", cost(own), sync, ""
+
+
+def staleness(work: Workload) -> Iterator[Row]:
+    """Two steps of uneven lengths. Sampling ahead evens out over every two."""
+    most = measure("ours:matrix_products", work)["rate"]
+    work = replace(_step_work(work), tokens=384, repeats=2)
+    for contender, rewards in [("ours:step", "real"), ("ours:dense_step", "dense")]:
+        waits, runs_on = (
+            measure(contender, replace(work, stage=json.dumps({"staleness": n})))["total"]
+            for n in (0, 1)
+        )
+        own, other = (each["trained"] / each["seconds"] for each in (runs_on, waits))
+        title = f"Steps of 4 x 8 x up to 384, {rewards} rewards, `staleness = 1`"
+        beside = f"`staleness = 0`, {other:,.0f}"
+        yield title, f"{own:,.0f} trained tokens/s", beside, f"{own / other:.2f}x"
+    for number, each in enumerate((waits, runs_on)):
+        own, beside = each["tokens"] / each["sampling"], f"Matrix products alone, {most:,.0f}"
+        title = f"Their sampling, `staleness = {number}`"
+        yield title, f"{own:,.0f} tokens/s", beside, f"{own / most:.2f}x"
 
 
 def larger(work: Workload) -> Iterator[Row]:
@@ -156,13 +216,14 @@ def source(name: str, hub: str, difficulty: int) -> str:
     return chosen
 
 
-_TABLE = (start, sampling, limit, guided, vllm, generate_batch, step, larger, growth, demo)
-PARTS = {part.__name__: part for part in (*_TABLE, settings)}
+_TABLE = (start, sampling, limit, guided, evaluation, step, lora, staleness)
+_EXTRA = (vllm, generate_batch, larger, growth, demo, settings)
+PARTS = {part.__name__: part for part in (*_TABLE, *_EXTRA)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS)[:-1])
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS)[: len(_TABLE)])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--dtype", choices=["auto", "bfloat16", "float32"], default="auto")
     parser.add_argument("--model", default=Workload.model)

@@ -1,6 +1,7 @@
 """Stratagem's side of each comparison."""
 
 import asyncio
+import json
 import time
 from pathlib import Path
 from typing import Any
@@ -57,13 +58,15 @@ def sampling(work: Workload, guided: bool = False) -> None:
     method = _guided(writer, work.tokens) if guided else Plain(writer)
     problems = problems_for(work)
 
-    async def rollouts(problems: list[Problem], samples: int, repeat: int) -> int:
-        seeds = [(p, n, derive_seed(repeat, p.id, n)) for p in problems for n in range(samples)]
+    async def rollouts(repeat: int) -> dict[str, int]:
+        before, samples = sampler.decoder.computed_tokens, range(work.samples)
+        seeds = [(p, n, derive_seed(repeat, p.id, n)) for p in problems for n in samples]
         written = await asyncio.gather(*(method.rollout(*each) for each in seeds))
         sampler.release()
-        return sum(trajectory.sampled_tokens for trajectory in written)
+        tokens = sum(trajectory.sampled_tokens for trajectory in written)
+        return {"tokens": tokens, "computed": sampler.decoder.computed_tokens - before}
 
-    report(lambda n: {"tokens": asyncio.run(rollouts(problems, work.samples, n))}, work.repeats)
+    report(lambda repeat: asyncio.run(rollouts(repeat)), work.repeats)
 
 
 def guided_sampling(work: Workload) -> None:
@@ -96,25 +99,34 @@ def matrix_products(work: Workload) -> None:
             layer(inputs[width])
         return {"tokens": rows * 12}
 
-    report(passes, work.repeats)
+    passes(0)  # The first use of a layer packs its weights.
+    report(passes, max(work.repeats, 5))
 
 
 def step(work: Workload, reward: Any = "answer") -> None:
-    config = RLConfig(
-        batch=work.prompts, rollouts=work.samples, algorithm="grpo", lr=1e-6, rewards=(reward,)
-    )
+    """One step for each repeat, on the source's problems in order."""
+    settings = {"batch": work.prompts, "rollouts": work.samples, "steps": work.repeats}
+    settings |= {"algorithm": "grpo", "lr": 1e-6, "rewards": (reward,)}
+    config = RLConfig.model_validate(settings | json.loads(work.stage))
     engine = engine_for(work)
-    model = load_model(work.model, engine, torch.float32)
+    model = load_model(work.model, engine, None if config.lora.rank else torch.float32)
     with Grader() as grader:
         setup = StageContext(prompter_for(work), grader, engine, Path(), seed=0)
-        trainer = RLLoop(model, problems_for(work), config, setup, Plain)
-        for number in range(work.repeats):
-            problems, started = problems_for(work, number), time.perf_counter()
-            metrics, _ = trainer.step(problems, number + 1, config.lr)
+        loop = _InOrder(model, load_problems(work.data), config, setup, Plain)
+        for number in range(1, work.repeats + 1):
+            started = time.perf_counter()
+            metrics, _ = loop.step(loop.batch(number), number, config.lr)
+            tokens, phases = metrics["tokens"], metrics["seconds"]
             emit(
-                {"seconds": time.perf_counter() - started, "tokens": metrics["tokens"]["sampled"]}
-                | {"no_signal": metrics["no_signal"], "phases": metrics["seconds"]}
+                {"seconds": time.perf_counter() - started, "no_signal": metrics["no_signal"]}
+                | {"tokens": tokens["sampled"], "trained": tokens["trained"]}
+                | {"sampling": phases["sample"], "sync": phases["sync"]}
             )
+
+
+class _InOrder(RLLoop):
+    def batch(self, step: int) -> list[Problem]:
+        return list(self.items[(step - 1) * self.config.batch : step * self.config.batch])
 
 
 def dense_step(work: Workload) -> None:

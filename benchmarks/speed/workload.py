@@ -40,6 +40,8 @@ class Workload:
     tokens: int = 128
     settings: str = ""
     """A peer's settings, by their name in `PEER_SETTINGS`; the first by default."""
+    stage: str = "{}"
+    """More keys for our RL stage, as JSON."""
 
 
 def peer_settings(peer: str, work: Workload) -> dict[str, Any]:
