@@ -17,11 +17,13 @@ from stratagem.core.problem import Problem
 from stratagem.core.prompts import PromptFormat
 from stratagem.core.training import TrainingSample
 from stratagem.core.trajectory import Span
+from stratagem.engines.embedded.continuous_batching import ContinuousBatchDecoder
 from stratagem.models.devices import EngineConfig
 from stratagem.models.loading import load_model, load_prompter
 from stratagem.models.vision import tower
 from stratagem.strategies import STRATEGIES
 from stratagem.trainer.logprob_model import LogprobModel
+from stratagem.trainer.packing import TreePack
 from tests.launch import torchrun
 from tests.seeing import SMOL_VLM, noise, save_tiny_qwen_vl
 from tests.stand_ins import ChatApi
@@ -88,6 +90,44 @@ def test_sampler_and_trainer_agree_with_the_model_follow_the_image_and_encode_it
     assert prompts[0].ids == prompts[1].ids
     [elsewhere] = scorer.logprobs([TrainingSample.of((prompts[1], spans[0]))])
     assert elsewhere != pytest.approx(scored[0], abs=1e-2)
+
+
+@pytest.mark.parametrize("real", [False, True], ids=["tiny Qwen2.5-VL", "SmolVLM"])
+def test_text_takes_the_fast_path_before_and_after_an_image(qwen, real):
+    model, prompter = opened(SMOL_VLM if real else qwen)
+    sampler, scorer = sampler_for(model, prompter), LogprobModel(model, prompter.vocabulary)
+    text = Problem(id="2", question="What is 2 and 3?")
+    for problem in (text, asking(noise(0)), text):
+        prompt = prompter.prompt(problem)
+        spans = together(*(sample(sampler, [prompt], 4, seed) for seed in range(2)))
+        samples = [TrainingSample.of((prompt, span)) for span in spans]
+        inputs = (
+            prompt.images.inputs() if prompt.images else {"input_ids": torch.tensor([prompt.ids])}
+        )
+        expected = pytest.approx(plain_logprobs(model, inputs, spans[1]), abs=1e-3)
+        assert spans[1].logprobs == expected
+        assert scorer.logprobs(samples)[1] == expected
+        assert isinstance(sampler.decoder, ContinuousBatchDecoder) == (problem is text)
+        assert isinstance(scorer.packs(samples)[0], TreePack) == (problem is text)
+
+
+def test_an_image_that_arrives_while_text_is_decoded_waits_its_turn(qwen):
+    model, prompter = opened(qwen)
+    sampler = sampler_for(model, prompter)
+    text, image = (
+        prompter.prompt(Problem(id="2", question="Hi?")),
+        prompter.prompt(asking(noise(0))),
+    )
+
+    async def late():
+        await sample(sampler, [text], 1, 5)
+        return await sample(sampler, [image], 4, 1)
+
+    mixed = together(sample(sampler, [text], 9, 0), late())
+    alone = [
+        together(sample(sampler, [p], n, seed))[0] for p, n, seed in [(text, 9, 0), (image, 4, 1)]
+    ]
+    assert [span.ids for span in mixed] == [span.ids for span in alone]
 
 
 def test_a_sampled_placeholder_is_a_token_like_any_other(qwen):

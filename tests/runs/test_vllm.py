@@ -179,8 +179,9 @@ def test_two_solvers_on_one_server_each_get_their_own_weights(guesser, tmp_path)
 
 @pytest.mark.parametrize("changes", [{}, ADAPTER], ids=["full", "adapter"])
 def test_with_staleness_a_server_samples_while_the_trainer_works(
-    recipe, guesser, tmp_path, monkeypatch, changes
+    recipe, tmp_path, monkeypatch, changes
 ):
+    model = save_tiny_model(tmp_path / "model")
     monkeypatch.setattr(base, "CHUNK_TOKENS", 1)
     update, during = Trainer.train_step, []
 
@@ -214,8 +215,8 @@ def test_with_staleness_a_server_samples_while_the_trainer_works(
     first = next(iter(Journal(tmp_path / "order" / "rl" / "trajectories.jsonl")))["problem"]
     released = []
     monkeypatch.setattr(Trainer, "train_step", awaiting_a_request)
-    with Vllm(guesser) as server:
-        steps = train(recipe, tmp_path / "run", server, **changes | settings)
+    with Vllm(model) as server:
+        steps = train(recipe, tmp_path / "run", server, model=model, **changes | settings)
     assert (during[0] > 0, during[-1]) == (True, 0)
     assert [step["staleness"]["max"] for step in steps] == [0, 1, 1]
     assert steps[0]["logprob_gap"] < 1e-4 < steps[1]["logprob_gap"]

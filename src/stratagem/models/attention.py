@@ -43,8 +43,8 @@ def eval_view(model: Any) -> Any:
 
 
 def accept_layouts(model: Any) -> None:
-    """Switch `model` to custom attention. Its calls then take `layout=`."""
-    model.config._attn_implementation = _IMPLEMENTATION
+    """Switch `model`'s text side to custom attention. Its calls then take `layout=`."""
+    model.config.get_text_config()._attn_implementation = _IMPLEMENTATION
 
 
 def score_dtype(model: Any) -> torch.dtype:

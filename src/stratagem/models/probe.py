@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from stratagem.core.images import VISION_TYPES
 from stratagem.models.attention import Layer, accept_layouts, additive_mask, eval_view
 
 _LENGTHS = (7, 24)
@@ -28,8 +27,6 @@ def probe(model: Any) -> KVShape | str:
     config = model.config.get_text_config()
     if model.device.type not in ("cpu", "cuda"):
         return f"it runs on {model.device.type}"
-    if model.config.model_type in VISION_TYPES:
-        return "it reads images"
     if any(isinstance(module, torch.nn.Conv1d) for module in model.get_decoder().modules()):
         return "it has state-space or convolution layers"
     if any(kind in str(getattr(config, "rope_parameters", "")) for kind in ("dynamic", "longrope")):
@@ -55,10 +52,9 @@ def probe(model: Any) -> KVShape | str:
 @cache
 def warn_of_general_path(architecture: str, reason: str) -> None:
     """Once, though the engine and the trainer of every stage find it again."""
-    if architecture not in VISION_TYPES:
-        logging.getLogger(__name__).warning(
-            "This %s model takes the general, slower path: %s.", architecture, reason
-        )
+    logging.getLogger(__name__).warning(
+        "This %s model takes the general, slower path: %s.", architecture, reason
+    )
 
 
 @torch.no_grad()

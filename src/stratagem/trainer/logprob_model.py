@@ -14,7 +14,7 @@ from stratagem.core.training import TrainingSample
 from stratagem.models.attention import accept_layouts, eval_view
 from stratagem.models.probe import KVShape, probe
 from stratagem.trainer.head import Head
-from stratagem.trainer.packing import Pack, packs
+from stratagem.trainer.packing import Pack, TreePack, packs
 from stratagem.trainer.sharding import Backbone, blocks, shard
 
 ChunkLoss = Callable[[Tensor, Tensor], Tensor]
@@ -37,8 +37,7 @@ class LogprobModel:
         self._pack_tokens = pack_tokens
         self.probed = probe(model)
         self.tree = isinstance(self.probed, KVShape)
-        if self.tree:
-            accept_layouts(self.model)
+        self._own_attention = self.model.config.get_text_config()._attn_implementation
         if recompute:
             _recompute_activations(self.model)
 
@@ -49,7 +48,8 @@ class LogprobModel:
 
     def packs(self, samples: Sequence[TrainingSample]) -> list[Pack]:
         budget = self._pack_tokens or default_pack_tokens(self.model.device)
-        return list(packs(samples, budget, self.tree))
+        tree = self.tree and not any(sample.images for sample in samples)
+        return list(packs(samples, budget, tree))
 
     @torch.no_grad()
     def logprobs(self, samples: Sequence[TrainingSample]) -> list[list[float]]:
@@ -57,7 +57,7 @@ class LogprobModel:
         for pack in self._lockstep_packs(samples):
             counts = [len(sample.target_ids) for sample in pack.samples]
             flat = torch.empty(sum(counts), device=self.model.device)
-            for which, logprobs in self._chunks(pack, self.backbone(pack)):
+            for which, logprobs in self._chunks(pack, self._hidden_states(pack)):
                 flat[which] = logprobs
             found.update(zip(map(id, pack.samples), flat.split(counts), strict=True))
             if self.sharded:
@@ -69,7 +69,7 @@ class LogprobModel:
     ) -> None:
         """Add the gradient of the loss, summed over the samples of all ranks."""
         for pack in self._lockstep_packs(samples):
-            hidden = self.backbone(pack)
+            hidden = self._hidden_states(pack)
             # The head goes backward chunk by chunk, and the layers below it once.
             cut = hidden.detach().requires_grad_()
             loss = _no_loss if pack.samples[0] is _FILLER else loss_of(pack)
@@ -77,6 +77,14 @@ class LogprobModel:
                 # FSDP2 averages gradients over the ranks, and the loss is a sum.
                 (loss(which, logprobs) * (ranks.size() if self.sharded else 1)).backward()
             hidden.backward(cut.grad)
+
+    def _hidden_states(self, pack: Pack) -> Tensor:
+        """A vision model takes both kinds of micro-batch: trees of text, and padded ones."""
+        if isinstance(pack, TreePack):
+            accept_layouts(self.model)
+        else:
+            self.model.config.get_text_config()._attn_implementation = self._own_attention
+        return self.backbone(pack)
 
     def _lockstep_packs(self, samples: Sequence[TrainingSample]) -> list[Pack]:
         """Micro-batches, padded to the same number on all ranks, as FSDP2 all-gathers in each."""

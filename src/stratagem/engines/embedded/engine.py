@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.prompts import Prompter
@@ -20,6 +21,7 @@ from stratagem.engines.embedded.request import Request
 from stratagem.engines.embedded.token_sampling import choose_tokens
 from stratagem.models.devices import EngineConfig
 from stratagem.models.probe import probe, warn_of_general_path
+from stratagem.models.vision import is_vlm
 
 logger = logging.getLogger(__name__)
 
@@ -34,12 +36,16 @@ class EmbeddedEngine:
 
     def __init__(self, model: Any, prompter: Prompter, config: EngineConfig) -> None:
         self._max_rows, self._cache_bytes = config.max_rows, config.cache_bytes(model.device)
-        self.decoder: ContinuousBatchDecoder | PaddedBatchDecoder
+        limits = self._max_rows, self._cache_bytes
+        self._decoders: list[ContinuousBatchDecoder | PaddedBatchDecoder] = []
+        """The first is for text, and the last for batches with images."""
         if isinstance(found := probe(model), str):
-            self.decoder = PaddedBatchDecoder(model, self._max_rows, self._cache_bytes)
             warn_of_general_path(model.config.model_type, found)
         else:
-            self.decoder = ContinuousBatchDecoder(model, found, self._max_rows, self._cache_bytes)
+            self._decoders.append(ContinuousBatchDecoder(model, found, *limits))
+        if is_vlm(model) or not self._decoders:
+            self._decoders.append(PaddedBatchDecoder(model, *limits))
+        self.decoder = self._decoders[0]
         self._warned = False
         self.model, self.prompter = model, prompter
         self.version: int | None = None
@@ -89,7 +95,8 @@ class EmbeddedEngine:
         self.decoder.reset()
 
     def token_counts(self) -> dict[str, int]:
-        return {"sampled": self.sampled_tokens, "sampler_computed": self.decoder.computed_tokens}
+        computed = sum(decoder.computed_tokens for decoder in self._decoders)
+        return {"sampled": self.sampled_tokens, "sampler_computed": computed}
 
     def close(self) -> None:
         self.release()
@@ -98,7 +105,8 @@ class EmbeddedEngine:
         """Load the model's current weights, and drop the KV that the old ones computed."""
         self.release()
         with torch.no_grad():
-            self.decoder.refresh()
+            for decoder in self._decoders:
+                decoder.refresh()
 
     async def _drive(self) -> None:
         try:
@@ -138,7 +146,7 @@ class EmbeddedEngine:
     @torch.inference_mode()
     def _step(self) -> bool:
         """Decode one token for every running request. True if any finished."""
-        logits = self.decoder.step(self._waiting)
+        logits = self._decode()
         rows = self.decoder.rows
         if self.decoder.memory_limited and not self._warned:
             self._warned = True
@@ -158,3 +166,18 @@ class EmbeddedEngine:
                 request.result.set_result(request.span())
         self.decoder.retire()
         return bool(ended)
+
+    def _decode(self) -> Tensor:
+        """Run a pass. A vision model changes decoders between batches, as images come and go."""
+        wanted = self._decoders[0]
+        if len(self._decoders) > 1 and any(request.images for request in self._waiting):
+            wanted = self._decoders[-1]
+        if wanted is not self.decoder and not self.decoder.rows:
+            self.decoder.reset()
+            self.decoder = wanted
+        if wanted is self.decoder:
+            return self.decoder.step(self._waiting)
+        preempted = deque[Request]()
+        logits = self.decoder.step(preempted)
+        self._waiting.extendleft(reversed(preempted))
+        return logits
