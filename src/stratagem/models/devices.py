@@ -131,6 +131,9 @@ def share_of_cores() -> Iterator[None]:
 def reuse_freed_memory() -> None:
     """Stop glibc from unmapping each large tensor: faulting its pages back in costs more than
     the arithmetic on it."""
+    # oneDNN keeps 1,024 kernels, one for each shape. Ours vary, and old kernels fragment the heap.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "128")
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL("libc.so.6")
         libc.mallopt(_M_MMAP_THRESHOLD, 256 << 20)
