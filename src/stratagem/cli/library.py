@@ -1,7 +1,7 @@
 """`stratagem library`: builds, shows, checks, updates and merges template libraries."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,6 +15,17 @@ Out = Annotated[
     Path, typer.Option(metavar="FILE", help="The library to write. Name an input to change it.")
 ]
 
+# Whole solutions are costly, so the search only ranks openings.
+_DISCOVERY: dict[str, Any] = {
+    "discover": 4,
+    "depth": 1,
+    "children": 16,
+    "iterations": 4,
+    "exploration": 0.5,
+    "validation": 48,
+    "pcc": "lexical",
+}
+
 
 @app.command()
 def build(
@@ -25,13 +36,16 @@ def build(
     ),
     limit: Annotated[int | None, typer.Option(help="How many problems to search.")] = None,
     max_tokens: MaxTokens = None,
+    discover: Annotated[
+        bool, typer.Option("--discover", help="Propose openings, and keep those that validate.")
+    ] = False,
     assignments: Assignments = None,
 ) -> None:
     """Search for templates that solve the problems. The same command again resumes."""
     from stratagem.runs.library import build_library
     from stratagem.runs.overrides import parse_assignments
 
-    overrides = parse_assignments(assignments or ())
+    overrides = (_DISCOVERY if discover else {}) | parse_assignments(assignments or ())
     show(build_library(model, data, out, limit=limit, max_tokens=max_tokens, overrides=overrides))
 
 
@@ -62,6 +76,14 @@ def show(file: File) -> None:
             for t in library.templates
         ),
     )
+    gains = [
+        [t.name, kind, g.problems, f"{g.unguided:.0%}", f"{g.guided:.0%}", f"{g.size * 100:+.0f}"]
+        for t in library.templates
+        for kind, g in t.gains.items()
+    ]
+    if gains:
+        say("\nOn problems that the search did not see:\n")
+        print_table(["template", "kind", "problems", "unguided", "guided", "gain"], gains)
 
 
 @app.command()

@@ -13,6 +13,7 @@ from stratagem.cli import (
     check,
     compare,
     data,
+    diagnose,
     evaluate,
     export,
     grade,
@@ -39,6 +40,7 @@ app.command("run")(run.run)
 app.command("recipes")(run.recipes)
 app.command("data")(data.command)
 app.command("grade")(grade.command)
+app.command("diagnose")(diagnose.command)
 app.add_typer(library.app, name="library")
 app.command("eval")(evaluate.command)
 app.command("solve")(solve.command)

@@ -56,6 +56,8 @@ class Problem:
     """`f(problem, response)`, a class of that form, or its `module:name`. It needs no gold."""
     prefill: str | None = None
     """Text from the data that the reply begins with."""
+    kind: str | None = field(default=None, compare=False)
+    """Its kind of task. Results are given, and templates validated, for each kind."""
     place: str = field(default="", compare=False)
     """Where it was read, for messages: 'train.csv, row 12'."""
     columns: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)

@@ -239,6 +239,14 @@ class Prompter:
             return "", ""
         return self.format.answer_cue, self.format.answer_stop
 
+    def before_sign(self, cue: str) -> str:
+        """`cue` without its last bracket, if the tokenizer joins that to a minus sign.
+
+        This is token healing. A model knows "{-" only as one token, so after "{" it drops the sign.
+        """
+        alone, signed = (self.inject(text, "cue").ids for text in (cue, f"{cue}-1"))
+        return cue[:-1] if cue.endswith(tuple("{[(>")) and signed[: len(alone)] != alone else cue
+
     def decode(self, ids: Sequence[int], after: Sequence[int] = ()) -> str:
         """The text that `ids` add to `after`; some tokenizers drop a leading space otherwise."""
         whole = self.tokenizer.decode([*after[-4:], *ids], clean_up_tokenization_spaces=False)

@@ -42,14 +42,23 @@ class TrainingSample:
     scale: float = 1.0
     """Set by the trainer: the sample's share of the loss, which no later split changes."""
 
+    imitation: list[float] = field(default_factory=list)
+    """The weight of the token's log-likelihood; none for any token if empty."""
+
     @classmethod
-    def of(cls, spans: Sequence[Span], advantage: float = 0.0) -> Self:
-        """Flatten a trajectory's spans. Each span's weight multiplies its tokens' advantage."""
+    def of(cls, spans: Sequence[Span], advantage: float = 0.0, imitation: float = 0.0) -> Self:
+        """Flatten a trajectory's spans. Each span's weight multiplies its tokens' advantage.
+        `imitation` weighs the likelihood of what is injected from the first action on."""
         sample = cls([], spans[0].images)
-        for span in spans:
+        first = next((n for n, span in enumerate(spans) if span.role == "action"), len(spans))
+        taught = [imitation * (n >= first and not span.sampled) for n, span in enumerate(spans)]
+        for span, own, following in zip(spans, taught, [*taught[1:], 0.0], strict=True):
             start, versions = len(sample.input_ids), span.versions
+            # An end of turn would compete for its place with the prompt that is taught there.
+            end = len(span.context_ids if following else span.ids)
             # Nothing predicts the very first token.
-            for at in range(not start, len(span.ids)) if span.weight else ():
+            for at in range(not start, end) if span.weight or own else ():
+                sample.imitation.append(own)
                 sample.positions.append(start + at - 1)
                 sample.target_ids.append(span.ids[at])
                 sample.temperatures.append(span.temperature or 1.0)

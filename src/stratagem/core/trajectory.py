@@ -75,6 +75,18 @@ class Span:
         """
         return self.ids[:-1] if self.finish == "eos" else self.ids
 
+    def joined(self, more: "Span") -> "Span":
+        """This sampled span, with one that was sampled right after it."""
+        return replace(
+            self,
+            ids=self.ids + more.ids,
+            text=self.text + more.text,
+            logprobs=self.logprobs and self.logprobs + (more.logprobs or ()),
+            entropy=self.entropy and self.entropy + (more.entropy or 0.0),
+            finish=more.finish,
+            token_versions=self.token_versions and self.versions + more.versions,
+        )
+
     def record(self) -> dict[str, Any]:
         record: dict[str, Any] = {"role": self.role, "text": self.text}
         if self.ids and self.ids[0] != UNKNOWN_ID:

@@ -14,11 +14,11 @@ from stratagem.core.errors import StratagemError
 from stratagem.core.problem import AnswerType, Problem
 from stratagem.data.answer_typing import with_answer_types
 from stratagem.data.fields.convert import to_problems
-from stratagem.data.generators import arithmetic, measures
+from stratagem.data.generators import arithmetic, measures, shortcuts
 from stratagem.data.generators.episodes import episodes
 from stratagem.data.generators.gym import gym_problems, voting_type
 from stratagem.data.generators.worked import Routes
-from stratagem.data.options import Options, Purpose, Text, split_source
+from stratagem.data.options import Names, Options, Purpose, Text, split_source
 from stratagem.data.rows import Row
 from stratagem.data.sources.benchmarks import Benchmark, find_benchmark, find_group, local_copy
 from stratagem.data.sources.filters import has_subjects, selected
@@ -56,6 +56,12 @@ class _GeneratorOptions(Config):
 
 class _ArithmeticOptions(_GeneratorOptions):
     difficulty: int | None = None
+
+
+class _ShortcutsOptions(Config):
+    split: str | None = None
+    count: int | None = None
+    kinds: Names | None = None
 
 
 class _BenchmarkOptions(Options):
@@ -131,6 +137,9 @@ def _read_named(name: str, seed: int, given: dict[str, Any], purpose: Purpose) -
     if name == "measures":
         values = parse(_GeneratorOptions, given, name).model_dump(exclude_none=True)
         return Reading(measures.generate(seed=seed, **values))
+    if name == "shortcuts":
+        values = parse(_ShortcutsOptions, given, name).model_dump(exclude_none=True)
+        return Reading(shortcuts.generate(seed=seed, **values))
     if name == "babyai" or (name.startswith("env/") and not Path(name).exists()):
         return Reading(episodes(name, given))
     if re.fullmatch(r"gym/\w*", name):

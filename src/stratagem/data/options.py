@@ -45,6 +45,7 @@ class Options(Config):
     solution: ColumnNames = None
     images: ColumnNames = None
     id: ColumnNames = None
+    kind: ColumnNames = None
     label_base: Annotated[Literal["0", "1", "A", "text"], BeforeValidator(str)] | None = None
     """What a multiple-choice answer holds when the first option is right."""
     answer_list: Literal["all", "any"] = "all"

@@ -47,7 +47,14 @@ def over_seeds(evaluations: Sequence[Sequence[Result]]) -> list[dict[str, Any]]:
         keys = [key for key in results[0]["scores"] if all(key in s for s in by_seed.values())]
         means = {key: fmean(result[key] for result in results) for key in _AVERAGED}
         scores = {key: fmean(scores[key] for scores in by_seed.values()) for key in keys}
-        joined.append({**results[0], **means, "scores": scores, "by_seed": by_seed})
+        kinds = {
+            kind: own | {"accuracy": fmean(each["by_kind"][kind]["accuracy"] for each in results)}
+            for kind, own in results[0].get("by_kind", {}).items()
+            if all(kind in each.get("by_kind", ()) for each in results)
+        }
+        joined.append(
+            {**results[0], **means, "by_kind": kinds, "scores": scores, "by_seed": by_seed}
+        )
     return joined
 
 

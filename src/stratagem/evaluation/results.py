@@ -1,6 +1,6 @@
 """From the samples of one source and setting to its result."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -47,6 +47,7 @@ def summarize(
         **_verifier_figures(flat),
         **summarize_replies(flat),
         **_invalid_actions(by_problem),
+        **_by_kind(problems, scores),
         "pass_at": {str(k): fmean(pass_at(k, count, correct) for correct in right) for k in sizes},
         "majority_accuracy": fmean(
             _majority_is_right(problem, each, grader)
@@ -65,6 +66,15 @@ def mark_pareto_front(results: Sequence[Mapping[str, Any]]) -> list[dict[str, An
     points = [(result["accuracy"], -result["tokens_per_problem"]) for result in results]
     dominated = [any(p != q and p[0] >= q[0] and p[1] >= q[1] for p in points) for q in points]
     return [{**result, "pareto": not d} for result, d in zip(results, dominated, strict=True)]
+
+
+def _by_kind(problems: Sequence[Problem], scores: Sequence[float]) -> dict[str, Any]:
+    by_kind = defaultdict(list)
+    for problem, score in zip(problems, scores, strict=True):
+        if problem.kind:
+            by_kind[problem.kind].append(score)
+    kinds = {kind: {"accuracy": fmean(own), "problems": len(own)} for kind, own in by_kind.items()}
+    return {"by_kind": kinds} if kinds else {}
 
 
 def _invalid_actions(by_episode: Sequence[Sequence[Sample]]) -> dict[str, Any]:

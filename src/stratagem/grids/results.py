@@ -73,6 +73,7 @@ def _row(result: Result, versus: dict[str, Any]) -> dict[str, Any]:
         **{key: result[key] for key in _COPIED},
         "ci95": [max(low, 0.0), high],
         "by_seed": [fmean(scores) for scores in runs],
+        **({"by_kind": result["by_kind"]} if result["by_kind"] else {}),
         **{key: result[key] for key in _COSTS},
         "versus": versus,
     }

@@ -99,11 +99,14 @@ class Writer:
         closed = self.prompter.past_thought(trajectory)
         if closed.marks and closed.response and not closed.reply:
             cue = cue.lstrip("\n")
-        cued = closed.extended(self.prompter.inject(cue, "cue"))
-        if len(context_ids(cued.spans)) >= self.prompter.context_length:
-            return replace(trajectory, truncated=True)
-        cap = self.prompter.format.answer_tokens
-        span = await self._sample(cued, seed, cap, [closing] if closing else [], "answer")
+        cap, stop = self.prompter.format.answer_tokens, [closing] if closing else []
+        for opening in dict.fromkeys([self.prompter.before_sign(cue), cue]):
+            cued = closed.extended(self.prompter.inject(opening, "cue"))
+            if len(context_ids(cued.spans)) >= self.prompter.context_length:
+                return replace(trajectory, truncated=True)
+            span = await self._sample(cued, seed, cap, stop, "answer")
+            if (opening + span.text).startswith(cue):
+                break
         return cued.extended(span)
 
     async def ask(

@@ -22,6 +22,13 @@ def findings(stages: Sequence[Stage]) -> list[str]:
         )
     for stage in stages:
         messages = [*_of_training(stage.get("metrics", ())), *_of_results(stage.get("results", ()))]
+        if fall := stage.get("collapse"):
+            best = f"of step {fall['best_step']}" if fall["best_step"] else "that it began with"
+            messages.insert(
+                0,
+                f"Collapse. The reward fell from {fall['peak']:.2f} to {fall['now']:.2f}. The best "
+                f"weights are those {best}.",
+            )
         found += [f"{stage['name']}: {message}" for message in messages]
     return found
 

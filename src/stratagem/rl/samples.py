@@ -12,7 +12,7 @@ def to_samples(
 ) -> list[TrainingSample]:
     """A sample for each rollout, except unrewarded ones and, if masked, truncated ones."""
     return [
-        TrainingSample.of(each.trajectory.spans, advantage)
+        TrainingSample.of(each.trajectory.spans, advantage, config.imitation * each.verdict.correct)
         for each, advantage in zip(group, advantages, strict=True)
         if each.reward is not None and not (config.mask_truncated and each.trajectory.truncated)
     ]

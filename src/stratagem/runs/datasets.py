@@ -108,6 +108,8 @@ def _is_run(source: str | Path) -> bool:
 def _needs_answers(stage: object) -> bool:
     if isinstance(stage, RLStage):
         return any(reward in NEED_ANSWERS for reward in stage.rewards)
+    if isinstance(stage, LibraryStage):
+        return stage.needs_answers
     if isinstance(stage, SynthesisStage):
         return stage.mode != "plans_only" or stage.solutions == "sampled"
     return False

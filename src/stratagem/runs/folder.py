@@ -135,7 +135,8 @@ class RunFolder:
 
     def drop_weights(self) -> None:
         for name, stage in self.summary()["stages"].items():
-            for part in ("checkpoints", "model", "adapter") * (stage["kind"] in TRAINING_KINDS):
+            parts = ("checkpoints", "model", "adapter", "best")
+            for part in parts * (stage["kind"] in TRAINING_KINDS):
                 shutil.rmtree(self.path / name / part, ignore_errors=True)
 
     def trained_model(self) -> Path | None:

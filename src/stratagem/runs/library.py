@@ -19,12 +19,12 @@ from stratagem.methods.templaterl.changes import grown, merged
 from stratagem.methods.templaterl.library import STARTER
 from stratagem.methods.templaterl.library_file import library_text, parse_library, save_library
 from stratagem.methods.templaterl.library_updater import LibraryUpdater
-from stratagem.methods.templaterl.mcts import SearchConfig
 from stratagem.methods.templaterl.retrieval import RetrievalConfig
+from stratagem.methods.templaterl.search_config import SearchConfig
 from stratagem.methods.writer import Writer
 from stratagem.models.devices import out_of_memory_explained
 from stratagem.runs.datasets import split_seeds
-from stratagem.runs.engines import check_engine, load_engine
+from stratagem.runs.engines import Models, check_engine, load_engine
 from stratagem.runs.origin import find_origin
 from stratagem.runs.settings import ModelSettings, read_settings
 from stratagem.runs.sources import Sources
@@ -61,11 +61,14 @@ def build_library(
     check_engine(engine)
     prompter = origin.prompter(origin.prompt_with(settings.prompt), engine)
     with ranks.joined(engine.torch_device()), Grader() as grader, out_of_memory_explained():
-        found = Sources(prompter, grader, seed).for_training(data, need_answers=False)
+        found = Sources(prompter, grader, seed).for_training(
+            data, need_answers=settings.needs_answers
+        )
         seeds, _ = split_seeds(found.kept, settings.seeds, seed)
-        with load_engine(origin, prompter, engine, seed) as loaded:
+        models = Models(origin, prompter, engine, seed)
+        with models.load() as loaded:
             journal = file.with_suffix(".search.jsonl")
-            library = search(loaded, seeds, settings, grader, seed, journal)
+            library = search(loaded, models, seeds, settings, grader, seed, journal)
         ranks.on_rank_zero(lambda: save_library(library, file))
     return file
 

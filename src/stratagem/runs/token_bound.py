@@ -6,6 +6,8 @@ from stratagem.core.problem import Problem
 from stratagem.core.prompts import PromptFormat
 from stratagem.data.generators.episodes import episode_of
 from stratagem.methods.e2c.synthesis import FROM_DATA
+from stratagem.methods.templaterl import discovery
+from stratagem.methods.templaterl.validated import CANDIDATES
 from stratagem.runs.recipe import EvalStage, LibraryStage, RLStage, SFTStage, Stage, SynthesisStage
 from stratagem.strategies.bounds import RETRIEVAL_TOKENS, most_tokens
 
@@ -17,7 +19,7 @@ def most_sampled(
     count = problems if isinstance(problems, int) else len(problems)
     match stage:
         case LibraryStage():
-            return count * _search(stage, prompt)
+            return count * (_search(stage, prompt) + _validation(stage, prompt))
         case SynthesisStage():
             chains = (stage.solutions != "data") + (stage.mode == "causal")
             each = min(stage.plan_tokens, prompt.max_tokens) + chains * prompt.most_tokens
@@ -38,12 +40,20 @@ def most_sampled(
 
 
 def _search(stage: LibraryStage, prompt: PromptFormat) -> int:
-    """The bound for one MCTS search. An iteration expands a node, and votes along one path."""
+    """The bound for one seed problem. An iteration expands a node, and votes along one path."""
+    if stage.tree == "kind":
+        # A kind has 8 seeds or more.
+        rollouts = stage.iterations * stage.children * prompt.most_tokens
+        return -(-(rollouts + discovery.most_sampled(stage.discover, prompt.most_tokens)) // 8)
     step = min(max(action.max_tokens for action in stage.actions.values()), prompt.max_tokens)
     path = min((stage.depth - 1) * step, prompt.max_tokens)
     vote = prompt.answer_tokens if prompt.answer_cue else prompt.max_tokens
     iteration = stage.children * step + path + stage.depth * stage.votes * vote
     return stage.iterations * iteration + RETRIEVAL_TOKENS
+
+
+def _validation(stage: LibraryStage, prompt: PromptFormat) -> int:
+    return bool(stage.validation) * ((1 + CANDIDATES) * prompt.most_tokens + RETRIEVAL_TOKENS)
 
 
 def _validations(stage: SFTStage | RLStage, items: int) -> int:

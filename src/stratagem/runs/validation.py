@@ -43,6 +43,7 @@ def validate_recipe(recipe: Recipe, origin: Origin, prompter: Prompter) -> Needs
         match stage:
             case LibraryStage():
                 searched = True
+                helpers.append(stage.proposer)
                 if stage.file:
                     load_library(Path(stage.file))
                 readers += [name] * (not stage.file)

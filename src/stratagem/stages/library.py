@@ -1,6 +1,7 @@
 """The library stage: MCTS on seed problems builds the template library."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +13,9 @@ from stratagem.methods.templaterl.build import LibraryBuilder
 from stratagem.methods.templaterl.library import Library
 from stratagem.methods.templaterl.library_file import library_text, load_library, save_library
 from stratagem.methods.templaterl.library_watcher import adopted_copy
-from stratagem.methods.templaterl.mcts import SearchConfig
+from stratagem.methods.templaterl.search_config import SearchConfig
+from stratagem.methods.templaterl.validated import ValidatedBuilder
+from stratagem.methods.writer import Writer
 from stratagem.stages.context import LoadedModel, ModelLoader, StageContext
 from stratagem.verifiers import Grader
 
@@ -35,7 +38,7 @@ def run_library(
     else:
         with models.load() as model:
             journal = context.folder / "search.jsonl"
-            built = search(model, seeds, stage, context.grader, context.seed, journal)
+            built = search(model, models, seeds, stage, context.grader, context.seed, journal)
         ranks.on_rank_zero(lambda: save_library(built, out))
     library = load_library(out)
     record = library.search.model_dump(exclude={"model"}) if library.search else {}
@@ -44,6 +47,7 @@ def run_library(
 
 def search(
     model: LoadedModel,
+    models: ModelLoader,
     seeds: Sequence[Problem],
     config: SearchConfig,
     grader: Grader,
@@ -51,7 +55,15 @@ def search(
     journal: Path,
 ) -> Library:
     builder = LibraryBuilder(model.engine, model.prompter, grader, config, seed)
-    return run_sync(builder.build(seeds, model.name, journal, model.conditions))
+    if not config.validation:
+        return run_sync(builder.build(seeds, model.name, journal, model.conditions))
+    with ExitStack() as stack:
+        proposer = None
+        if config.proposer:
+            helper = stack.enter_context(models.load_helper(config.proposer))
+            proposer = Writer(helper.engine, helper.prompter, config.temperature, config.top_p)
+        validated = ValidatedBuilder(builder, proposer)
+        return run_sync(validated.build(seeds, model.name, journal, model.conditions))
 
 
 def copy_library(source: Path, out: Path) -> None:

@@ -17,6 +17,7 @@ from stratagem.core.training import Metrics
 from stratagem.methods.base import Method
 from stratagem.methods.writer import Writer
 from stratagem.rl.advantages import compute_advantages, has_nonzero_advantage
+from stratagem.rl.collapse import find_collapse
 from stratagem.rl.config import RolloutConfig
 from stratagem.rl.lookahead import Lookahead
 from stratagem.rl.metrics import describe, summary
@@ -88,6 +89,8 @@ class RLLoop(Loop):
         self._budget = config.tokens and config.tokens - sampled_before
         self._costs: list[int] = []
         self._no_signal_steps = 0
+        self._rewards: list[float] = []
+        self._before_collapse: dict[str, int] | None = None
 
     @property
     def steps(self) -> int:
@@ -112,9 +115,11 @@ class RLLoop(Loop):
         tokens.pop("ahead", None)
         tokens["trained"] = update.pop("trained_tokens")
         seconds = self.rl_step.timer.seconds | {"update": update.pop("seconds")}
+        figures = self._rollout_metrics(groups)
+        self._watch_for_collapse(figures["reward"] or 0.0)
         return {
             "lr": rate(),
-            **self._rollout_metrics(groups),
+            **figures,
             **({"staleness": self._staleness(groups, version)} if self.lookahead else {}),
             **update,
             "method": self.method.metrics(),
@@ -132,6 +137,7 @@ class RLLoop(Loop):
 
     def state(self) -> dict[str, Any]:
         state = {"method": self.method.state(), "sampled": self._costs}
+        state |= {"rewards": self._rewards, "before_collapse": self._before_collapse}
         if self.lookahead:
             state["ahead"] = [each for own in ranks.gather(self.lookahead.state()) for each in own]
         return state
@@ -139,8 +145,46 @@ class RLLoop(Loop):
     def restore(self, state: dict[str, Any]) -> None:
         self.method.restore(state["method"])
         self._costs = state.get("sampled", [])
+        # Checkpoints of earlier releases hold no rewards.
+        self._rewards = state.get("rewards", [0.0] * state["step"])
+        self._before_collapse = state.get("before_collapse")
         if self.lookahead:
             self.lookahead.restore(state["ahead"], ranks.shard(range(self.config.batch)))
+
+    def train(self) -> tuple[dict[str, Any], list[Metrics]]:
+        results, steps = super().train()
+        if not (
+            self._before_collapse and (fall := find_collapse(self._rewards, self.config.batch))
+        ):
+            return results, steps
+        best, folder = self._before_collapse["step"], self.context.folder
+        results["collapse"] = fall._asdict() | {"best_step": best}
+        advice = "The weights that it began with are the best."
+        if best and (state := self.checkpoints.state(best)):
+            self._load(state)
+            self.policy.save(folder / "best")
+            advice = f"The best weights, of step {best}, are in {folder / 'best'}."
+        logger.warning("The stage '%s' ended in a collapse. %s", folder.name, advice)
+        return results, steps
+
+    def _watch_for_collapse(self, reward: float) -> None:
+        """Warn as a collapse begins, and keep the best checkpoint from being pruned."""
+        self._rewards.append(reward)
+        if not (fall := find_collapse(self._rewards, self.config.batch)):
+            self._before_collapse = None
+        elif not self._before_collapse:
+            # A step's rollouts come from the weights of the step before.
+            earlier = [step for step in self.checkpoints.steps() if step < fall.peak_step]
+            best = self.best["step"] if self.best else max(earlier, default=0)
+            self._before_collapse = {"step": best}
+            logger.warning(
+                "Training has collapsed: the reward fell from %.2f around step %d to %.2f. %s "
+                "Start again with a lower lr.",
+                *(fall.peak, fall.peak_step, fall.now),
+                f"The best checkpoint is that of step {best}, and it is kept."
+                if best
+                else "No checkpoint is from before the fall.",
+            )
 
     def _staleness(self, groups: Sequence[Group], version: int) -> Metrics:
         """The mean and the most steps since the weights that sampled the groups' tokens."""

@@ -1,5 +1,8 @@
 """A vote among retrieved templates, with one rollout each."""
 
+from collections.abc import Sequence
+
+from stratagem.methods.templaterl.library import Template
 from stratagem.methods.templaterl.pcc import PCCEstimator
 from stratagem.methods.templaterl.retrieval import RetrievalConfig, TemplateRetriever
 from stratagem.methods.templaterl.rollout import follow
@@ -15,9 +18,10 @@ async def _write(attempt: Attempt) -> Outcome:
     )
     if retriever.estimator.unparsed:
         attempt.fallbacks["count"] += retriever.estimator.unparsed
+    turns: Sequence[Template | None] = found or [None]
     return await poll(
         attempt,
-        lambda n: follow(writer, problem, library, found[n % len(found)], attempt.seed(n)),
+        lambda n: follow(writer, problem, library, turns[n % len(turns)], attempt.seed(n)),
         [1] * attempt.budget,
         [template.name for template in found],
     )

@@ -55,6 +55,10 @@ class Checkpoints:
             )
         return None
 
+    def steps(self) -> list[int]:
+        """The steps that have a checkpoint, in order."""
+        return [int(path.name[5:]) for path in ranks.on_rank_zero(self._oldest_first)]
+
     def state(self, step: int) -> dict[str, Any] | None:
         return self._verified(self._path(step))
 
@@ -102,7 +106,8 @@ class Checkpoints:
 
     def _drop_older(self, written: list[Path], kept: int) -> None:
         """Delete all but the newest `kept`, and any that one of those names as its best."""
-        bests = [(_read_state(path) or {}).get("best") for path in written[-kept:]]
+        states = [_read_state(path) or {} for path in written[-kept:]]
+        bests = [state.get(key) for state in states for key in ("best", "before_collapse")]
         for path in written[:-kept]:
             if path not in [self._path(best["step"]) for best in bests if best]:
                 shutil.rmtree(path)

@@ -59,14 +59,18 @@ class Optimizer:
 
     @torch.no_grad()
     def step(self, lr: float) -> float:
-        """Clip, step and return the gradient norm. A norm that is not finite skips the update."""
+        """Clip, step and return the gradient norm.
+
+        A norm that is not finite skips the update. So does 0: momentum would go on pushing a model
+        that has collapsed, and whose groups are all flat, the way that it went wrong.
+        """
         for master in self.masters.values():
-            # Skipped groups have a gradient of 0, and Adam's momentum still acts on that.
+            # So that every parameter has taken the same number of steps, as `restored` assumes.
             if master.grad is None:
                 master.grad = torch.zeros_like(master)
         total = torch.nn.utils.clip_grad_norm_(self.masters.values(), self.max_grad_norm)
         norm = unsharded(total).item()
-        if math.isfinite(norm):
+        if norm and math.isfinite(norm):
             for group in self.adam.param_groups:
                 group["lr"] = lr
             self.adam.step()

@@ -110,7 +110,9 @@ class Trainer:
                 sample.reference_logprobs = logprobs
         # A user's loss may have a gradient where the advantage is 0.
         needs_all = config.kl or plugin_name(config.loss) not in _BUILT_IN_LOSSES
-        return [sample for sample in samples if needs_all or any(sample.advantages)]
+        return [
+            sample for sample in samples if needs_all or any(sample.advantages + sample.imitation)
+        ]
 
     def backward(self, samples: Sequence[TrainingSample]) -> dict[str, float]:
         """Accumulate the gradient of prepared samples. Returns sums over their tokens."""
@@ -140,14 +142,16 @@ class Trainer:
         return [
             (
                 advantage,
+                imitation,
                 sample.scale,
                 log_ratios.get(id(sample), 0.0),
                 self.importance_sampling or version not in current,
                 *logprobs,
             )
             for sample in pack.samples
-            for advantage, version, *logprobs in zip(
+            for advantage, imitation, version, *logprobs in zip(
                 sample.advantages,
+                sample.imitation or [0.0] * len(sample.target_ids),
                 sample.policy_versions,
                 sample.engine_logprobs,
                 sample.old_logprobs or [math.nan] * len(sample.target_ids),
@@ -157,14 +161,16 @@ class Trainer:
         ]
 
     def _loss(self, logprobs: Tensor, columns: Tensor, sums: Any) -> Tensor:
-        """The scalar loss of a chunk. `logprobs` is [T], and `columns` is [T, 7]."""
-        advantages, scales, sequence_log_ratios, corrected, sampled, old, reference = columns.T
+        """The scalar loss of a chunk. `logprobs` is [T], and `columns` is [T, 8]."""
+        advantages, imitation, scales, sequence_log_ratios, corrected = columns.T[:5]
+        sampled, old, reference = columns.T[5:]
         old = torch.where(old.isnan(), logprobs.detach(), old)
         inputs, cap = LossInputs(logprobs, old, advantages, sampled), self.config.importance_cap
         extra = [sequence_log_ratios] if self.config.loss == "gspo" else []
         losses, metrics = self._checked(self.loss_fn(inputs, *extra), logprobs)
         importance = torch.where(corrected > 0, importance_weights(inputs), 1)
-        losses = losses * importance.clamp(max=cap)
+        # Imitation is not clipped: a prompt has to become likely, from next to impossible.
+        losses = losses * importance.clamp(max=cap) - imitation * logprobs
         sums["capped"] += (importance > cap).sum().item()
         if self.config.kl:
             divergence = kl_penalty(logprobs, reference)

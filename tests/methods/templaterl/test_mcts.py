@@ -7,7 +7,8 @@ import pytest
 from stratagem.core.errors import StratagemError
 from stratagem.core.problem import Problem
 from stratagem.methods.templaterl.build import LibraryBuilder
-from stratagem.methods.templaterl.mcts import MCTS, Node, SearchConfig, uct_score
+from stratagem.methods.templaterl.mcts import MCTS, Node, uct_score
+from stratagem.methods.templaterl.search_config import SearchConfig
 from stratagem.methods.writer import Writer
 from stratagem.verifiers import Grader
 from tests.support import Scripted
@@ -128,3 +129,19 @@ def test_equal_paths_merge_unsolved_seeds_are_counted_and_finished_searches_are_
 def test_a_search_that_solves_nothing_says_what_to_change(tmp_path):
     with pytest.raises(StratagemError, match=r"solved none of the 1 .* raise seeds"):
         build(model_that_needs("never"), [PROBLEM], tmp_path / "search.jsonl")
+
+
+def test_under_the_verifier_a_confident_wrong_path_earns_nothing_and_goes_on():
+    sampler = model_that_needs("SA", "OST", otherwise=5)
+    assert asyncio.run(search(sampler, iterations=30, children=5).run()) is None
+    tree = search(sampler, iterations=30, children=5, reward="verifier")
+    assert asyncio.run(tree.run()).actions == ("SA", "OST")
+    assert {child.actions[0] for child in tree.root.children if child.value} == {"SA"}
+
+
+@pytest.mark.parametrize(("iterations", "warned"), [(3, True), (4, False)])
+def test_too_few_iterations_for_uct_are_warned_of(tmp_path, caplog, iterations, warned):
+    sampler, config = model_that_needs(), SearchConfig(iterations=iterations, pcc="lexical")
+    builder = LibraryBuilder(sampler, sampler.prompter, Grader(), config, seed=0)
+    asyncio.run(builder.build([PROBLEM], "scripted", tmp_path / "search.jsonl", ""))
+    assert ("UCT decides nothing" in caplog.text) == warned

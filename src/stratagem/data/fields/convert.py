@@ -97,7 +97,14 @@ def _problem(
         verifier="countdown" if is_free and answers.is_puzzle(row) else None,
         answer_style=answer_style(prompt.question, prompt.system),
         tolerance=answers.tolerance(row),
+        kind=_kind(row, schema),
         place=row.place,
         columns=row.cells,
     )
     return problem, unlabelled
+
+
+def _kind(row: Row, schema: Schema) -> str | None:
+    cells = (column.read(row) for column in schema.kind)
+    names = (str(cell).strip().casefold() for cell in cells if isinstance(cell, str | int))
+    return "/".join(filter(None, names)) or None

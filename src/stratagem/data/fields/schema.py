@@ -53,6 +53,7 @@ class Schema:
     solution: tuple[Column, ...]
     images: tuple[Column, ...]
     id: tuple[Column, ...]
+    kind: tuple[Column, ...]
     system: tuple[Column, ...]
     tolerance: tuple[Column, ...]
     decimal_places: tuple[Column, ...]
@@ -66,6 +67,7 @@ class Schema:
             "solution": self.solution,
             "images": self.images,
             "id": self.id,
+            "kind": self.kind,
         }
         return {role: " + ".join(map(str, columns)) for role, columns in used.items() if columns}
 
@@ -97,6 +99,7 @@ def find_schema(columns: Columns, options: Options) -> Schema:
         solution=mapped("solution", columns.best(_SOLUTION)[:1]),
         images=mapped("images", columns.best(_IMAGES) or _matching(columns, _IMAGE_COLUMN)),
         id=mapped("id", columns.best(_ID)[:1]),
+        kind=mapped("kind", columns.named("kind")[:1]),
         system=columns.named("system_prompt", "system_message", "system"),
         tolerance=columns.best("tolerance error" if typed else "tolerance"),
         decimal_places=columns.named("precision") if typed else (),

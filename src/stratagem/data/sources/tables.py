@@ -76,7 +76,15 @@ def _not_found(name: str) -> StratagemError:
     if path.exists():
         return StratagemError(f"{name}: this is not a regular file. Save its contents to one.")
     beside: Iterable[Path] = path.parent.glob("*")
-    known = [*map(str, beside), *BENCHMARKS, *GROUPS, "arithmetic", "measures", "babyai"]
+    known = [
+        *map(str, beside),
+        *BENCHMARKS,
+        *GROUPS,
+        "arithmetic",
+        "measures",
+        "shortcuts",
+        "babyai",
+    ]
     nearest = get_close_matches(name, known, n=1, cutoff=0.75)
     fix = f"Did you mean '{nearest[0]}'?" if nearest else "Check the path."
     if not nearest and path.name == name and not path.suffix:

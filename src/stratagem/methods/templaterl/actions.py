@@ -1,17 +1,25 @@
 """Actions: short first-person prompts that steer one step of a response."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_serializer
 
 from stratagem.core.config import Config
 from stratagem.core.errors import StratagemError, suggest
 from stratagem.core.plugins import load_plugin
-from stratagem.core.trajectory import Trajectory
+from stratagem.core.problem import Problem
+from stratagem.core.seeds import derive_seed
+from stratagem.core.trajectory import Span, Trajectory
+from stratagem.methods.plain import Plain
 from stratagem.methods.writer import Writer
+
+_OPEN_NUMBER = re.compile(r"\d[.,/]?\Z")
+_NUMBER_GOES_ON = re.compile(r"\d[\d.,/]|[.,/]\d")
+_MOST_CONTINUATIONS = 12
 
 
 class Action(Config):
@@ -25,8 +33,15 @@ class Action(Config):
     """Whether it may come first."""
     ends: bool = False
     """Whether nothing may follow it."""
+    after: tuple[str, ...] | None = None
+    """The actions that it may follow; any by default. With none, it can only come first."""
     keywords: tuple[Annotated[str, Field(min_length=1)], ...] | None = None
     """Words by which mining knows it in free text. The five default names have their own."""
+
+    @model_serializer(mode="wrap")
+    def _without_unset_after(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        # Stored searches and samples are found by their actions, which once had no such key.
+        return {k: v for k, v in dump(self).items() if k != "after" or v is not None}
 
 
 DEFAULT_ACTIONS = {
@@ -39,7 +54,10 @@ DEFAULT_ACTIONS = {
 
 
 def _check(actions: dict[str, Action]) -> dict[str, Action]:
-    for name in actions:
+    for name, action in actions.items():
+        for other in action.after or ():
+            if other not in actions:
+                raise ValueError(f"{name}.after names no action. {suggest(other, actions)}")
         if not re.fullmatch(r"[\w-]+", name):
             raise ValueError(f"the name '{name}' may hold only letters, digits, _ and -.")
     if not any(action.can_open for action in actions.values()):
@@ -63,7 +81,9 @@ ActionSetOrPlugin = Annotated[ActionSet, BeforeValidator(_from_plugin)]
 def allowed_next(actions: Mapping[str, Action], taken: Sequence[str]) -> list[str]:
     if not taken:
         return [name for name, action in actions.items() if action.can_open]
-    return [] if actions[taken[-1]].ends else list(actions)
+    if actions[last := taken[-1]].ends:
+        return []
+    return [name for name, each in actions.items() if each.after is None or last in each.after]
 
 
 def why_invalid(actions: Mapping[str, Action], sequence: Sequence[str]) -> str | None:
@@ -73,25 +93,58 @@ def why_invalid(actions: Mapping[str, Action], sequence: Sequence[str]) -> str |
         if name not in allowed_next(actions, sequence[:at]):
             if at == 0:
                 return f"{name} cannot come first. Move it, or set can_open = true on it."
-            return f"nothing can follow {sequence[at - 1]}. Move it, or set ends = false on it."
+            if actions[last := sequence[at - 1]].ends:
+                return f"nothing can follow {last}. Move it, or set ends = false on it."
+            return f"{name} cannot follow {last}. Move it, or add {last} to its `after`."
     return None
 
 
 async def act(
     writer: Writer, trajectory: Trajectory, name: str, action: Action, seed: int
 ) -> Trajectory:
-    """Inject an action's prompt, and sample its step. A thinking model does both in its thought."""
+    """Inject an action's prompt, and sample its step. A thinking model does both in its thought.
+
+    A step that stops before its first word goes on, and one that stops inside a number finishes it.
+    The spans come back unchanged if no tokens are left, or if the model writes no step.
+    """
     begun = writer.in_thought(trajectory)
     written, stop = begun.response, action.stop
     if begun.marks and begun.thinking and not action.ends:
         stop = (*stop, begun.marks.close)
     new_line = "\n" if action.prompt and written and not written.endswith("\n") else ""
-    stepped = await writer.step(
-        begun,
-        seed,
-        prompt=new_line + action.prompt,
-        max_tokens=action.max_tokens,
-        stop=stop,
-        action=name,
-    )
-    return stepped if stepped.spans != begun.spans else replace(trajectory, truncated=True)
+    step = partial(writer.step, stop=stop, action=name)
+    stepped = await step(begun, seed, prompt=new_line + action.prompt, max_tokens=action.max_tokens)
+    if stepped.spans == begun.spans:
+        return replace(trajectory, truncated=True)
+    for extra in range(_MOST_CONTINUATIONS):
+        last = stepped.spans[-1]
+        blank = last.finish == "stop" and not last.text.strip()
+        wanted = action.max_tokens - len(last.ids) if blank else int(_may_end_inside_number(last))
+        if last.logprobs is None or min(wanted, writer.room(stepped)) <= 0:
+            break
+        longer = await step(stepped, derive_seed(seed, "more", extra), max_tokens=wanted)
+        more = longer.spans[-1]
+        if not blank:
+            if not _NUMBER_GOES_ON.match(last.text[-1] + more.text):
+                break
+            longer, more = stepped, replace(more, finish=last.finish)
+        stepped = replace(longer, spans=(*stepped.spans[:-1], last.joined(more)))
+    last = stepped.spans[-1]
+    return stepped if last.text.strip() or last.reasoning or last.finish == "length" else trajectory
+
+
+def _may_end_inside_number(step: Span) -> bool:
+    return step.finish != "eos" and bool(_OPEN_NUMBER.search(step.text))
+
+
+async def follow_actions(
+    writer: Writer, problem: Problem, actions: Mapping[str, Action], names: Sequence[str], seed: int
+) -> Trajectory:
+    """Inject each action's prompt in turn, and sample the step after it (TemplateRL, Eq. 8).
+    Without any, the rollout is unguided."""
+    if not names:
+        return await Plain(writer).rollout(problem, 0, seed)
+    trajectory = replace(writer.start(problem), template=">".join(names))
+    for name in names:
+        trajectory = await act(writer, trajectory, name, actions[name], seed)
+    return await writer.finish(await writer.conclude(trajectory, seed), seed)

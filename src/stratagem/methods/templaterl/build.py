@@ -14,6 +14,7 @@ from stratagem.core.prompts import Prompter
 from stratagem.core.sampler import Meter, Sampler
 from stratagem.core.seeds import derive_seed, fingerprint
 from stratagem.core.worklog import Worklog
+from stratagem.methods.templaterl.actions import allowed_next
 from stratagem.methods.templaterl.library import (
     MOST_QUESTIONS,
     Example,
@@ -21,9 +22,10 @@ from stratagem.methods.templaterl.library import (
     SearchRecord,
     Template,
 )
-from stratagem.methods.templaterl.mcts import MCTS, SearchConfig
+from stratagem.methods.templaterl.mcts import MCTS
 from stratagem.methods.templaterl.pcc import PCCEstimator
 from stratagem.methods.templaterl.retrieval import shortened
+from stratagem.methods.templaterl.search_config import SearchConfig
 from stratagem.methods.writer import Writer
 from stratagem.verifiers import Grader
 from stratagem.verifiers.custom import verification, verified_alike
@@ -43,8 +45,21 @@ class LibraryBuilder:
     async def build(
         self, problems: Sequence[Problem], model: str, journal: Path, conditions: object
     ) -> Library:
-        """Build the library. Searches are stored in `journal`, and reused if settings match."""
-        settings = fingerprint(conditions, self.config.model_dump(exclude={"seeds"}))
+        return aggregate(await self.search(problems, journal, conditions), self.config, model)
+
+    async def search(
+        self, problems: Sequence[Problem], journal: Path, conditions: object
+    ) -> list[dict[str, Any]]:
+        """A record for each problem. They are stored in `journal`, and reused if settings match."""
+        config = self.config
+        openings = min(config.children, len(allowed_next(config.actions, ())))
+        if config.iterations <= openings:
+            logger.warning(
+                "With %d iterations and %d first actions to visit, UCT decides nothing. Raise "
+                "iterations, or lower children.",
+                *(config.iterations, openings),
+            )
+        settings = fingerprint(conditions, config.described())
         log = Worklog(journal, bulky=["tree"])
         records = {each["key"]: each for each in log.stored() if each["settings"] == settings}
         remaining = [
@@ -58,7 +73,7 @@ class LibraryBuilder:
 
         for record in await log.complete("search", remaining, search, _SEARCHES_AT_ONCE):
             records[record["key"]] = record
-        return aggregate([records[problem.key] for problem in problems], self.config, model)
+        return [records[problem.key] for problem in problems]
 
     async def _search(self, problem: Problem) -> dict[str, Any]:
         meter, complexity = Meter(self.writer.sampler), PCCEstimator(self.config.pcc)

@@ -1,12 +1,12 @@
 """Pure updates of a library: record outcomes, add mined templates, apply edits, and merge."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Any
 
 from stratagem.core.errors import StratagemError
-from stratagem.methods.templaterl.actions import why_invalid
+from stratagem.methods.templaterl.actions import Action, why_invalid
 from stratagem.methods.templaterl.library import Example, Library, Provenance, Template
 
 Observation = dict[str, Any]
@@ -99,21 +99,37 @@ def merged(first: Library, second: Library) -> tuple[Library, dict[str, str]]:
             f'One library has pcc = "{first.pcc}" and the other "{second.pcc}", so their counts '
             "may not compare. If they do, write the same in both."
         )
-    actions, renamed = dict(first.actions), {}
-    for name, action in second.actions.items():
-        if actions.get(name, action) != action:
-            taken = {**second.actions, **actions}
-            renamed[name] = next(
-                n for i in count(2) if taken.get(n := f"{name}_{i}", action) == action
-            )
-        actions[renamed.get(name, name)] = action
+    actions, renamed = _merged_actions(first.actions, second.actions)
     templates = {template.name: template for template in first.templates}
     for template in second.templates:
         found = template.but(actions=tuple(renamed.get(name, name) for name in template.actions))
         known = templates.get(found.name)
         templates[found.name] = known.joined(found) if known else found
-    if all(template.disabled for template in templates.values()):
+    if templates and all(template.disabled for template in templates.values()):
         raise StratagemError(
             "Each template is disabled in one of the two libraries. Enable one in both."
         )
     return first.but(actions=actions, templates=tuple(templates.values())), renamed
+
+
+def _merged_actions(
+    first: Mapping[str, Action], second: Mapping[str, Action]
+) -> tuple[dict[str, Action], dict[str, str]]:
+    """Actions that differ only in `after` are joined, and any other clash is renamed."""
+
+    def fits(name: str, action: Action, among: Mapping[str, Action]) -> bool:
+        return among.get(name, action).but(after=action.after) == action
+
+    renamed: dict[str, str] = {}
+    for name, action in second.items():
+        if not fits(name, action, first):
+            taken = {**second, **first}
+            renamed[name] = next(n for i in count(2) if fits(n := f"{name}_{i}", action, taken))
+    actions = dict(first)
+    for name, action in second.items():
+        known, after = actions.get(new := renamed.get(name, name)), None
+        earlier = known.after if known else ()
+        if earlier is not None and action.after is not None:
+            after = tuple(dict.fromkeys([*earlier, *(renamed.get(n, n) for n in action.after)]))
+        actions[new] = action.but(after=after)
+    return actions, renamed

@@ -11,6 +11,8 @@ from stratagem.methods.templaterl.pcc import Estimator
 
 FORMAT = 1
 MOST_QUESTIONS = 6
+ANY_KIND = "any"
+"""Stands for the kind of problems that name none."""
 
 Provenance = Literal["hand", "starter", "search", "training", "test", "solutions"]
 
@@ -19,6 +21,18 @@ class Example(Config):
     question: str
     response: str
     answer: str
+
+
+class Gain(Config):
+    """Accuracy with a template and without, on problems that the search did not see."""
+
+    problems: int = Field(ge=1)
+    guided: float = Field(ge=0, le=1)
+    unguided: float = Field(ge=0, le=1)
+
+    @property
+    def size(self) -> float:
+        return self.guided - self.unguided
 
 
 class Template(Config):
@@ -43,10 +57,15 @@ class Template(Config):
     questions: tuple[str, ...] = ()
     """A few of its problems, for retrieval by meaning."""
     example: Example | None = None
+    gains: dict[str, Gain] = Field(default_factory=dict)
+    """By kind of problem. A template that has any guides only those kinds."""
 
     @property
     def name(self) -> str:
         return ">".join(self.actions)
+
+    def gain(self, kind: str | None) -> Gain | None:
+        return self.gains.get(kind or ANY_KIND, self.gains.get(ANY_KIND))
 
     def joined(self, other: "Template") -> "Template":
         """Merge with `other`, a template with the same actions, pooling their statistics."""
@@ -83,6 +102,7 @@ class Template(Config):
                 key: getattr(self, key) or getattr(other, key)
                 for key in ("pinned", "disabled", "example")
             },
+            gains=other.gains | self.gains,
             outcomes=tuple((pcc, *counts) for pcc, counts in sorted(outcomes.items())),
             questions=tuple(dict.fromkeys((*self.questions, *other.questions)))[:room],
         )
@@ -102,7 +122,8 @@ class Library(Config):
     """The estimator behind the templates' counts, which queries use too."""
     search: SearchRecord | None = None
     actions: ActionSet
-    templates: tuple[Template, ...] = Field(min_length=1)
+    templates: tuple[Template, ...] = ()
+    """Empty only after a search in which none beat the unguided model."""
 
     @model_validator(mode="after")
     def _check_templates(self) -> Self:
@@ -114,14 +135,21 @@ class Library(Config):
                 reason = "it appears 2 times. Keep one of them."
             if reason:
                 raise ValueError(f"templates[{number}] ({template.name}): {reason}")
-        if all(template.disabled for template in self.templates):
+        if not (self.templates or self.search):
+            raise ValueError("there is no template. Add a [[templates]] table.")
+        if self.templates and all(template.disabled for template in self.templates):
             raise ValueError("every template is disabled. Take `disabled = true` off one.")
         return self
 
     def guidance(self) -> Any:
         """The fields that affect guided rollouts, as plain values."""
         unread = {"example", "uses", "successes", "reward", "origin"}
-        return self.model_dump(exclude={"search": True, "templates": {"__all__": unread}})
+        values = self.model_dump(exclude={"search": True, "templates": {"__all__": unread}})
+        # Stored samples are found by this, and earlier releases had no gains.
+        for template in values["templates"]:
+            if not template["gains"]:
+                del template["gains"]
+        return values
 
     def action_shares(self) -> dict[str, float]:
         """Each action's share of the steps of enabled templates, weighted by support."""
@@ -129,7 +157,7 @@ class Library(Config):
         for template in self.templates:
             for name in () if template.disabled else template.actions:
                 counts[name] += max(template.support, 1)
-        return {name: counts[name] / counts.total() for name in self.actions}
+        return {name: counts[name] / max(counts.total(), 1) for name in self.actions}
 
 
 STARTER = Library(

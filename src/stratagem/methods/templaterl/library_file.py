@@ -77,6 +77,8 @@ def _update(table: Any, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
 def _update_templates(
     document: Any, old: Sequence[Template], new: Sequence[Template], donors: Sequence[str]
 ) -> None:
+    if not (old or new):
+        return
     if "templates" not in document:
         document.add(tomlkit.nl())
     tables = document.setdefault("templates", tomlkit.aot())
@@ -88,7 +90,7 @@ def _update_templates(
             del tables[at]
     donated: dict[str, tuple[Any, Template]] = {}
     for text in donors:
-        theirs: Any = tomlkit.parse(text)["templates"]
+        theirs: Any = tomlkit.parse(text).get("templates", ())
         pairs = zip(theirs, parse_library(text, "").templates, strict=True)
         donated |= {template.name: (table, template) for table, template in pairs}
     in_tables = isinstance(tables, AoT)

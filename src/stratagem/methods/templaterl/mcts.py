@@ -10,51 +10,14 @@ from random import Random
 from statistics import fmean
 from typing import Any
 
-from pydantic import Field
-
-from stratagem.core.config import Config
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed
 from stratagem.core.tasks import all_of
 from stratagem.core.trajectory import Trajectory
-from stratagem.methods.templaterl.actions import (
-    DEFAULT_ACTIONS,
-    ActionSetOrPlugin,
-    act,
-    allowed_next,
-)
-from stratagem.methods.templaterl.pcc import Estimator
+from stratagem.methods.templaterl.actions import act, allowed_next
+from stratagem.methods.templaterl.search_config import SearchConfig
 from stratagem.methods.writer import Writer, final_answer
 from stratagem.verifiers import Grader
-
-
-class SearchConfig(Config):
-    seeds: int = Field(default=500, ge=1)
-    """How many training problems are searched. RL does not train on them."""
-    iterations: int = Field(default=8, ge=1)
-    """Rounds of selection, expansion, simulation and backup for each seed problem."""
-    children: int = Field(default=3, ge=1)
-    """How many actions an expansion tries."""
-    depth: int = Field(default=5, ge=1)
-    """The most actions in a path."""
-    votes: int = Field(default=8, ge=1)
-    """Answers sampled at a node."""
-    agreement: float = Field(default=0.9, ge=0, le=1)
-    """A path stops once more than this share of a node's answers agree."""
-    exploration: float = Field(default=2.0, ge=0)
-    """The weight of exploration in selection."""
-    backup_rate: float = Field(default=0.5, gt=0, le=1)
-    """How far a parent's value moves towards its child's."""
-    reward_weight: float = Field(default=0.95, ge=0, le=1)
-    """b in a trace's score, b * reward - (1 - b) * actions."""
-    temperature: float = Field(default=0.8, gt=0)
-    """For steps and votes."""
-    top_p: float = Field(default=0.95, gt=0, le=1)
-    """For steps and votes."""
-    pcc: Estimator = "model"
-    """Who counts a problem's conditions: the model, or a lexical rule, which suits small models."""
-    actions: ActionSetOrPlugin = DEFAULT_ACTIONS
-    """The whole action set: a table of actions, or `module:name` of a function that returns one."""
 
 
 @dataclass(eq=False, slots=True)
@@ -71,7 +34,7 @@ class Node:
     reward: float | None = None
     """The majority's share of the votes; None until the node has voted."""
     verified: bool = False
-    """Whether the problem's own verifier passed one of the node's answers."""
+    """Whether the verifier passed one of the node's answers."""
 
     def walk(self) -> Iterator["Node"]:
         yield self
@@ -105,6 +68,7 @@ class MCTS:
         self.seed = seed
         self.random = Random(seed)
         self.root = Node(writer.start(problem))
+        self._verifies = bool(problem.verifier) or config.reward == "verifier"
 
     async def run(self) -> Node | None:
         """Search, and return the best trace, or None when the problem stays unsolved."""
@@ -163,7 +127,7 @@ class MCTS:
     def best_trace(self) -> Node | None:
         """The correct trace with the best b * reward - (1 - b) * length (TemplateRL, Eqs. 5, 6)."""
         traces = [node for node in self.root.walk() if node.terminal and node.answer is not None]
-        if self.problem.verifier:
+        if self._verifies:
             traces = [node for node in traces if node.verified]
         elif self.problem.answer is None and self.problem.scorer is None:
             answers, weights = [node.answer for node in traces], [n.reward or 0 for n in traces]
@@ -183,13 +147,14 @@ class MCTS:
         return [n for n in allowed_next(self.config.actions, node.actions) if n not in tried]
 
     async def _child(self, node: Node, name: str) -> Node | None:
-        """Sample the child for an action (TemplateRL, Eq. 4). None if no tokens are left for it."""
+        """Sample the child for an action (TemplateRL, Eq. 4). None if it gives no step."""
         actions, action = (*node.actions, name), self.config.actions[name]
         seed = derive_seed(self.seed, actions)
         stepped = await act(self.writer, node.trajectory, name, action, seed)
         if len(stepped.spans) == len(node.trajectory.spans):
             return None
-        last = action.ends or len(actions) >= self.config.depth or self.writer.room(stepped) <= 0
+        ended = len(actions) >= self.config.depth or not allowed_next(self.config.actions, actions)
+        last = ended or self.writer.room(stepped) <= 0
         return Node(stepped, actions, terminal=last)
 
     async def _vote(self, node: Node) -> None:
@@ -197,7 +162,7 @@ class MCTS:
             return
         seeds = [derive_seed(self.seed, node.actions, vote) for vote in range(self.config.votes)]
         answered = await asyncio.gather(*(self.writer.answer(node.trajectory, s) for s in seeds))
-        if self.problem.verifier:
+        if self._verifies:
             return await self._verify(node, answered)
         answers = [final_answer(trajectory) for trajectory in answered]
         vote = self.grader.vote(answers, problem=self.problem)
@@ -206,7 +171,7 @@ class MCTS:
         node.terminal = node.terminal or node.reward > self.config.agreement
 
     async def _verify(self, node: Node, answered: list[Trajectory]) -> None:
-        """Free-form answers seldom agree, so the verifier's mean score takes agreement's place."""
+        """Reward by the verifier's mean score, as free-form answers always are: few agree."""
         copies = Counter((each.reply, each.cut_off) for each in answered)
         verdicts = await all_of(self.grader.verdict(self.problem, *each) for each in copies)
         scores = [0.0 if each.failure else each.reward for each in verdicts]

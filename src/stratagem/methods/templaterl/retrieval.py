@@ -44,6 +44,7 @@ class Query(NamedTuple):
     question: str
     pcc: int
     subquestions: int
+    kind: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +59,7 @@ class TemplateRetriever:
         pcc, parts = await self.estimator.of(problem, writer), 0
         if self.config.retrieval in ("subquestions", "unified"):
             parts = await self.estimator.of(problem, writer, "subquestions")
-        query = Query(shortened(problem.question), pcc, parts)
+        query = Query(shortened(problem.question), pcc, parts, problem.kind)
         random = Random(seed) if writer.temperature else None
         return retrieve(library, query, count, self.config, self.encoder, random)
 
@@ -76,9 +77,15 @@ def retrieve(
     encoder: Embedder | None,
     random: Random | None = None,
 ) -> list[Template]:
-    """The `count` best templates for `query`, pinned ones first. Ties go to more support, and then
-    to the earlier. Without `random`, outcomes are scored by their posterior mean."""
-    usable = sorted((t for t in library.templates if not t.disabled), key=lambda t: -t.support)
+    """The `count` best templates for `query`: pinned ones, those validated for its kind by their
+    gain, and then the nearest. Ties go to more support, and then to the earlier. Without `random`,
+    outcomes are scored by their posterior mean."""
+    by_meaning = query.kind is None and config.retrieval in ("semantic", "unified")
+    fitting = (
+        t for t in library.templates if t.gain(query.kind) or not t.gains or by_meaning or t.pinned
+    )
+    usable = sorted((t for t in fitting if not t.disabled), key=lambda t: -t.support)
+    gains = [gain.size if (gain := template.gain(query.kind)) else 0.0 for template in usable]
     exact = not config.round_pcc
     metric = "pcc" if config.retrieval == "outcome" else config.retrieval
     if metric == "unified":
@@ -93,7 +100,7 @@ def retrieve(
     else:
         distances = _distances(usable, query, metric, encoder, exact)
     # Rounded, so that 2.1 and 1.9 are equally far from 2.
-    order = sorted(range(len(usable)), key=lambda at: round(distances[at], 6))
+    order = sorted(range(len(usable)), key=lambda at: (-gains[at], round(distances[at], 6)))
     pinned, others = (
         [usable[at] for at in order if usable[at].pinned == flag] for flag in (True, False)
     )

@@ -10,7 +10,7 @@ from stratagem.core.seeds import derive_seed
 from stratagem.core.tasks import all_of, shared
 from stratagem.core.trajectory import Trajectory
 from stratagem.methods.plain import Plain
-from stratagem.methods.templaterl.actions import act
+from stratagem.methods.templaterl.actions import follow_actions
 from stratagem.methods.templaterl.growth import LibraryMethod
 from stratagem.methods.templaterl.library import Library, Template
 from stratagem.methods.templaterl.library_watcher import LibraryFileWatcher
@@ -29,13 +29,11 @@ class GuidanceConfig(RetrievalConfig):
 
 
 async def follow(
-    writer: Writer, problem: Problem, library: Library, template: Template, seed: int
+    writer: Writer, problem: Problem, library: Library, template: Template | None, seed: int
 ) -> Trajectory:
-    """Inject each action's prompt in turn, and sample the step after it (TemplateRL, Eq. 8)."""
-    trajectory = replace(writer.start(problem), template=template.name)
-    for name in template.actions:
-        trajectory = await act(writer, trajectory, name, library.actions[name], seed)
-    return await writer.finish(await writer.conclude(trajectory, seed), seed)
+    """A rollout under a template, or an unguided one where the library has none for the problem."""
+    names = template.actions if template else ()
+    return await follow_actions(writer, problem, library.actions, names, seed)
 
 
 class TemplateRL(LibraryMethod):
@@ -89,7 +87,7 @@ class TemplateRL(LibraryMethod):
         self._chosen.clear()
         super().refresh()
 
-    async def _template(self, problem: Problem, index: int) -> Template:
+    async def _template(self, problem: Problem, index: int) -> Template | None:
         # One draw for a problem and a step, so that a group's rollouts share their templates.
         key = problem.blind().key
         await self.updater.pcc.of(problem, self.writer)
@@ -98,4 +96,5 @@ class TemplateRL(LibraryMethod):
             self._chosen[key] = await self.retriever.choose(
                 self.updater.library, problem, self.writer, self.config.templates, draw
             )
-        return self._chosen[key][index % len(self._chosen[key])]
+        chosen = self._chosen[key]
+        return chosen[index % len(chosen)] if chosen else None

@@ -1,0 +1,107 @@
+"""Generated calculations of several kinds, each with a best approach of its own."""
+
+from collections.abc import Callable, Sequence
+from itertools import cycle, islice
+from random import Random
+from typing import get_args
+
+from stratagem.core.errors import StratagemError, suggest
+from stratagem.core.problem import Problem
+from stratagem.core.seeds import derive_seed
+from stratagem.data.generators.arithmetic import Split, check_split
+
+Draw = tuple[str, int]
+"""What is asked for, and its value."""
+
+# The smallest kind has under 900 problems, of which a split gets a third.
+_MOST_OF_A_KIND = 250
+_ROUND_PAIRS = [(25, 4), (4, 25), (125, 8), (8, 125), (50, 2), (20, 5), (250, 4), (40, 25)]
+
+
+def _times_999(random: Random) -> Draw:
+    a = random.randint(112, 989)
+    return f"{a} * 999", a * 999
+
+
+def _common_factor(random: Random) -> Draw:
+    a, b, gap = random.randint(113, 989), random.randint(113, 989), random.choice([2, 3, 10])
+    return f"{a} * {b + gap} - {a} * {b}", a * gap
+
+
+def _last_digit(random: Random) -> Draw:
+    a, b = (random.randint(100, 999) * 10 + random.choice([2, 3, 4, 6, 7, 8, 9]) for _ in "ab")
+    return f"the last digit of {a} * {b}", a * b % 10
+
+
+def _round_pair(random: Random) -> Draw:
+    (a, c), b = random.choice(_ROUND_PAIRS), random.randint(113, 989)
+    return f"{a} * {b} * {c}", a * b * c
+
+
+def _long_sum(random: Random) -> Draw:
+    terms = random.sample(range(11, 100), 5)
+    return " + ".join(map(str, terms)), sum(terms)
+
+
+def _product(random: Random) -> Draw:
+    a, b = random.sample(range(13, 100), 2)
+    return f"{a} * {b}", a * b
+
+
+def _times_1001(random: Random) -> Draw:
+    a = random.randint(112, 989)
+    return f"{a} * 1001", a * 1001
+
+
+def _factor_sum(random: Random) -> Draw:
+    a, b = random.randint(113, 989), random.randint(11, 89)
+    return f"{a} * {b} + {a} * {100 - b}", a * 100
+
+
+KINDS: dict[str, Callable[[Random], Draw]] = {
+    "times-999": _times_999,
+    "common-factor": _common_factor,
+    "last-digit": _last_digit,
+    "round-pair": _round_pair,
+    "long-sum": _long_sum,
+    "product": _product,
+    "times-1001": _times_1001,
+    "factor-sum": _factor_sum,
+}
+HELD_OUT = ("times-1001", "factor-sum")
+"""Generated only when named, to measure transfer."""
+
+
+def generate(
+    split: Split = "train", count: int = 1200, seed: int = 0, kinds: Sequence[str] = ()
+) -> list[Problem]:
+    """Generate `count` distinct problems, the kinds taking turns. No problem is in two splits, and
+    the seed changes only the training split."""
+    check_split("shortcuts", split)
+    names = list(dict.fromkeys(kinds)) or [name for name in KINDS if name not in HELD_OUT]
+    for name in names:
+        if name not in KINDS:
+            raise StratagemError(f"shortcuts has no kind '{name}'. {suggest(name, KINDS)}")
+    if not 1 <= count <= (most := _MOST_OF_A_KIND * len(names)):
+        raise StratagemError(f"shortcuts takes a count from 1 to {most} here, not {count}.")
+    own_seed = seed if split == "train" else 0
+    randoms = {name: Random(derive_seed("shortcuts", name, split, own_seed)) for name in names}
+    problems: dict[str, Problem] = {}
+    for number, name in enumerate(islice(cycle(names), count)):
+        while len(problems) == number:
+            asked, answer = KINDS[name](randoms[name])
+            if _split_of(asked) == split and asked not in problems:
+                problems[asked] = Problem(
+                    id=f"{split}-{name}-{number // len(names) + 1}",
+                    question=f"What is {asked}?",
+                    answer=str(answer),
+                    kind=name,
+                    place=f"shortcuts, problem {number + 1}",
+                )
+    return list(problems.values())
+
+
+def _split_of(asked: str) -> Split:
+    # By its sorted terms, so that 13 * 14 is not trained on where 14 * 13 is tested.
+    splits: tuple[Split, ...] = get_args(Split)
+    return splits[derive_seed("shortcuts", sorted(asked.split())) % len(splits)]

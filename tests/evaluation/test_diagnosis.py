@@ -1,0 +1,63 @@
+import asyncio
+import json
+
+import pytest
+
+from stratagem.evaluation.diagnosis import diagnose
+from stratagem.methods.templaterl.actions import Action
+from stratagem.methods.templaterl.library import Template
+from stratagem.methods.templaterl.trials import Trials
+from stratagem.methods.writer import Writer
+from stratagem.verifiers import Grader
+from tests.methods.templaterl.test_validated import model, problems, routes
+from tests.reader import stratagem_command
+from tests.support import Scripted, tiny_prompter
+
+ACTIONS = {name: Action(prompt=name, can_open=name != "B") for name in "ABC"}
+
+
+def diagnosed(sampler, asked, templates=()):
+    trials = Trials(Writer(sampler, sampler.prompter, 1.0), Grader(), ACTIONS, 0)
+    return asyncio.run(diagnose(asked, trials, templates, 4, 64))
+
+
+def test_it_finds_the_kinds_that_rl_cannot_learn_and_the_guidance_that_helps():
+    gains = {"x": {"problems": 8, "guided": 1, "unguided": 0}}
+    template = Template(actions=["A", "B"], pcc=1, gains=gains)
+    found = diagnosed(model(routes), problems("x", "y", "easy"), [template])
+    assert (found["pass_at_1"], found["pass_at_k"], found["flat_groups"]) == (1 / 3, 1 / 3, 1)
+    assert [(g["name"], g["problems"], g["gain"]) for g in found["gains"]] == [
+        *(("template A>B", 12, 1), ("action C", 36, 1 / 3), ("action A", 36, 0))
+    ]
+    little, hard, guidance = found["advice"]
+    assert little.startswith("Plain RL has little to learn from: in 100%")
+    assert hard.endswith("solved: x, y.")
+    assert "the template A>B gains 100 points" in guidance
+
+
+@pytest.mark.parametrize(
+    ("step", "answers", "starts"),
+    [
+        (" hm", "7", ["The model already solves"]),
+        (" hm", "78", ["Plain RL can help", "No action or template"]),
+        (" hm" * 20, "8", ["Raise --max-tokens first: 100%", "Plain RL has little", "No action"]),
+    ],
+)
+def test_the_advice_follows_the_figures(step, answers, starts):
+    def reply(_, params):
+        return f"{answers[params.seed % len(answers)]}}}$" if params.role == "answer" else step
+
+    advice = diagnosed(Scripted(reply, tiny_prompter(max_tokens=9)), problems("x"))["advice"]
+    assert [text[: len(start)] for text, start in zip(advice, starts, strict=True)] == starts
+
+
+def test_the_command_reads_kinds_from_a_file_as_people_type_it(guesser, tmp_path, capsys):
+    rows = [
+        f"Ada has {n} apples.;{n % 2 * 50 + 1};{['Low', ' HIGH', 'low', 'high '][n % 4]}"
+        for n in range(8)
+    ]
+    (file := tmp_path / "rows.csv").write_text("\n".join(["Question;Answer;Kind", *rows]))
+    options = ["diagnose", "--model", guesser, "--data", str(file), "--max-tokens", "4"]
+    stratagem_command(*options, "--json", "--set", "prompt.answer_tokens=4")
+    kinds = json.loads(capsys.readouterr().out)["by_kind"]
+    assert {kind: own["pass_at_k"] for kind, own in kinds.items()} == {"high": 0, "low": 1}
