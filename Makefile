@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
-OUT ?= runs/demo
+OUT ?= runs/demo-templates
 SOURCE ?= wheel
 
 .PHONY: demo test test-install test-vllm lint bench venv
 
 demo: venv
-	$(BIN)/stratagem run demo --out $(OUT)
+	$(BIN)/stratagem run demo-templates --out $(OUT)
 
 test: venv
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)

@@ -86,7 +86,8 @@ def _shortened(name, overrides):
     less = {key: value for key, value in less.items() if key not in overrides}
     for stage, table in recipe.stages.items():
         less |= {f"stages.{stage}.{key}": value for key, value in SHORTER[table.kind].items()}
-        if table.kind == "library" and isinstance(overrides.get("data.train"), list):
+        own = isinstance(overrides.get("data.train"), list)
+        if table.kind == "library" and (own or table.tree == "kind"):
             # The tiny model's search solves none of an example's own problems.
             less[f"stages.{stage}.file"] = "starter"
     return resolve_recipe(name, {**overrides, **less})

@@ -132,6 +132,7 @@ COMMANDS = {
     r"stratagem eval .*do_image_splitting": runs_on_another_processor,
     r"stratagem eval .*babyai": needs("minigrid"),
     r"stratagem (run|recipes|data|grade|library|eval|solve|compare|report|export)( |$)": runs,
+    r"stratagem diagnose ": runs,
     r"stratagem check": parses,  # tests/checks runs it.
     r"stratagem grid experiments/": checks_a_grid,
     r"stratagem grid ": runs,

@@ -280,3 +280,32 @@ def test_two_evaluations_of_the_same_weights_are_no_before_and_after(opened, rec
     text = opened(tmp_path / "report.html").inner_text("body")
     assert "greedy" in text
     assert "Accuracy went" not in text
+
+
+def test_older_weights_are_no_fault_in_asynchronous_rl():
+    steps = [{"logprob_gap": 0.3, "staleness.max": 1}, {"logprob_gap": 0.0, "staleness.max": 0}]
+    assert findings([{"name": "rl", "done": True, "metrics": steps}]) == []
+
+
+def test_a_run_by_kind_shows_gains_and_kinds_and_compares_like_with_like(opened, recipe, tmp_path):
+    rows = [
+        {"question": f"Ada has {n} apples.", "answer": 1, "kind": ["<b>odd", "even"][n % 2]}
+        for n in range(12)
+    ]
+    (tmp_path / "library.toml").write_text(
+        '[actions.go]\nprompt = "Go"\n[[templates]]\nactions = ["go"]\npcc = 1\n'
+        "gains.even = { problems = 16, guided = 0.75, unguided = 0.25 }"
+    )
+    stages = {
+        "before": {"kind": "eval"},
+        "library": {"kind": "library", "file": str(tmp_path / "library.toml")},
+        "rl": {"kind": "rl", "steps": 1, "batch": 2, "rollouts": 2, "imitation": 1},
+        "after": {"kind": "eval"},
+        "after_guided": {"kind": "eval", "strategy": "templates", "budget": 1},
+    }
+    data = {"data.train": rows[:8], "data.eval": rows[8:]}
+    stratagem.run(recipe, tmp_path / "run", {"stages": stages, **data})
+    text = opened(tmp_path / "run" / "report.html").inner_text("body")
+    assert "from 'before' to 'after' (" in text
+    assert "go\teven\t16\t25.0%\t75.0%\t+50.0" in text
+    assert "\n<b>odd\t" in text

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from stratagem.core.problem import Problem
 from stratagem.methods.writer import Writer
 from stratagem.rl.advantages import advantages, compute_advantages
 from stratagem.rl.config import RolloutConfig
@@ -45,6 +46,21 @@ def scored(values, **config):
     assign_rewards(group, load_rewards(config, sampler.prompter))
     found = compute_advantages(group, config)
     return group, found, to_samples(group, found, config)
+
+
+@pytest.mark.parametrize("answer", ["7", "8"])
+def test_only_a_right_rollout_is_imitated_and_it_ends_with_the_turn(answer):
+    sampler = Scripted(lambda _, params: f"{answer}}}$" if params.role == "answer" else " has")
+    method, problem = (
+        GUIDED(Writer(sampler, sampler.prompter, 1.0)),
+        Problem(id="a", question="?", answer="7"),
+    )
+    [group] = asyncio.run(sample_groups(method, Grader(), {0: problem}, 2, seed=0))
+    config = RolloutConfig(imitation=0.5)
+    assign_rewards(group, load_rewards(config, sampler.prompter))
+    sample, _ = to_samples(group, [0.0, 0.0], config, end_of_turn=9999)
+    assert set(sample.imitation) == {0.5 * (answer == "7")}
+    assert (sample.target_ids[-1] == 9999) == (answer == "7")
 
 
 def test_templates_compete_unless_each_has_its_own_baseline():

@@ -44,6 +44,8 @@ def test_a_shipped_recipe_runs(name, recipe, guesser, plan_run, tmp_path):
     with ChatApi(reply) as api:
         for stage, table in document["stages"].items():
             keys = dict(SMALLER[table["kind"]])
+            if table.get("tree") == "kind":
+                keys |= {"seeds": 72, "validation": 5}
             if table["kind"] == "synthesis" and "writer" not in table:
                 keys |= {
                     "writer": api.url,

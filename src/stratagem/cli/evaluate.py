@@ -17,7 +17,7 @@ from stratagem.cli.options import (
 )
 from stratagem.cli.output import print_json, print_table, prints_aside, say
 
-_KINDS_SHOWN = 20
+KINDS_SHOWN = 20
 
 
 def command(
@@ -134,7 +134,7 @@ def _conditions(result: Mapping[str, Any]) -> str:
             f"; {result['turns']:.1f} turns an episode, of which {result['invalid_actions']:.1%}"
         )
         notes += f" ({low:.1%} to {high:.1%}) gave no valid action"
-    if 1 < len(kinds := result.get("by_kind", {})) <= _KINDS_SHOWN:
+    if 1 < len(kinds := result.get("by_kind", {})) <= KINDS_SHOWN:
         notes += "; " + ", ".join(f"{kind} {own['accuracy']:.0%}" for kind, own in kinds.items())
     if "library_size" in result:
         notes += "; the library went from {} templates to {}".format(*result["library_size"])

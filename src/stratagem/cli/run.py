@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stratagem.cli.compare import print_comparison
-from stratagem.cli.evaluate import accuracy_cells, plan_report
+from stratagem.cli.evaluate import KINDS_SHOWN, accuracy_cells, plan_report
 from stratagem.cli.library import show
 from stratagem.cli.options import Assignments
 from stratagem.cli.output import print_table, say
@@ -73,6 +73,7 @@ def _print_forecast(forecast: "Forecast") -> None:
 
 
 def _print_outcome(out: Path, summary: dict[str, Any]) -> None:
+    from stratagem.evaluation.comparison import before_and_after
     from stratagem.runs.compare import compare
     from stratagem.runs.folder import RunFolder
 
@@ -90,8 +91,8 @@ def _print_outcome(out: Path, summary: dict[str, Any]) -> None:
         if len(sources) > 1:
             say(f"On {data}:")
         _print_results([each for each in results if each["data"] == data])
-    if len(evaluations) > 1:
-        first, *_, last = evaluations
+    if ends := before_and_after([s | {"name": n} for n, s in summary["stages"].items()]):
+        first, last = (stage["name"] for stage in ends)
         say(f"A is '{first}' and B is '{last}'.")
         print_comparison(compare(out / first, out / last))
         say()
@@ -105,9 +106,20 @@ def _print_results(results: list[dict[str, Any]]) -> None:
         ["stage", "strategy", "problems", "accuracy", "95% interval", "tokens"],
         ([r["stage"], _strategy(r), r["problems"], *accuracy_cells(r)] for r in results),
     )
+    if 1 < len(kinds := results[0].get("by_kind", {})) <= KINDS_SHOWN:
+        say()
+        print_table(
+            ["kind", *(r["stage"] for r in results)],
+            ([kind, *(_share(r, kind) for r in results)] for kind in kinds),
+        )
     for result in filter(plan_report, results):
         say(f"{result['stage']}, {_strategy(result)}: {plan_report(result)}")
     say()
+
+
+def _share(result: dict[str, Any], kind: str) -> str:
+    own = result.get("by_kind", {}).get(kind)
+    return f"{own['accuracy']:.0%}" if own else ""
 
 
 def _data_report(stage: dict[str, Any]) -> str:

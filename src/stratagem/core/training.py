@@ -48,10 +48,10 @@ class TrainingSample:
     @classmethod
     def of(cls, spans: Sequence[Span], advantage: float = 0.0, imitation: float = 0.0) -> Self:
         """Flatten a trajectory's spans. Each span's weight multiplies its tokens' advantage.
-        `imitation` weighs the likelihood of what is injected from the first action on."""
+        `imitation` weighs the likelihood of the response, with its action prompts and cues."""
         sample = cls([], spans[0].images)
-        first = next((n for n, span in enumerate(spans) if span.role == "action"), len(spans))
-        taught = [imitation * (n >= first and not span.sampled) for n, span in enumerate(spans)]
+        first = next((n for n, s in enumerate(spans) if s.weight or s.role == "action"), len(spans))
+        taught = [imitation * (n >= first and s.role != "prompt") for n, s in enumerate(spans)]
         for span, own, following in zip(spans, taught, [*taught[1:], 0.0], strict=True):
             start, versions = len(sample.input_ids), span.versions
             # An end of turn would compete for its place with the prompt that is taught there.

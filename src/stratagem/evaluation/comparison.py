@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from statistics import fmean
 from typing import Any
 
@@ -15,6 +16,22 @@ Scores = Mapping[str, float]
 
 _LEVEL = 0.05
 _AVERAGED = ("accuracy", "tokens_per_problem", "prompt_tokens_per_problem", "truncated")
+
+
+def before_and_after(stages: Sequence[Result]) -> list[Result]:
+    """The first evaluation of a run's stages and the last. Of several after the last other stage,
+    one that is guided as the first is preferred, so that the change is training's alone."""
+    evaluations = [stage for stage in stages if stage.get("results")]
+    if len(evaluations) < 2:
+        return []
+    first, *later = evaluations
+    final = takewhile(lambda stage: stage["kind"] == "eval", reversed(stages))
+    alike = (stage for stage in final if stage in later and _guided(stage) == _guided(first))
+    return [first, next(alike, later[-1])]
+
+
+def _guided(stage: Result) -> bool:
+    return bool(stage["results"][0]["guided"])
 
 
 def compare_results(first: Sequence[Result], second: Sequence[Result]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 from stratagem.core.config import flatten
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import read_json, read_text
-from stratagem.evaluation.comparison import compare_results
+from stratagem.evaluation.comparison import before_and_after, compare_results
 from stratagem.methods.templaterl.library_file import parse_library
 from stratagem.report.changes import changes
 from stratagem.report.curves import thinned
@@ -49,7 +49,7 @@ def run_contents(folder: Path, room: int) -> Document:
             stage["searches"] = searched(path)
     # A before-and-after comparison needs weights that differ.
     marks = "".join("e" if s.get("results") else "t" * ("metrics" in s) for s in stages)
-    ends = evaluations if "t" in marks.strip("t") else []
+    ends = before_and_after(stages) if "t" in marks.strip("t") else []
     comparison = _comparison(ends)
     for result in (result for stage in evaluations for result in stage["results"]):
         del result["scores"]

@@ -87,11 +87,12 @@ def samples_at(folder: Path, starts: Iterable[int], room: int) -> Record:
 
 def searched(folder: Path) -> list[Record]:
     """A few of the MCTS searches, those of solved problems first."""
+    stored = islice(records(folder / "search.jsonl"), 200)
     found = sorted(
-        islice(records(folder / "search.jsonl"), 200), key=lambda each: not each["trace"]
+        (each for each in stored if each["tree"]["children"]), key=lambda each: not each["trace"]
     )
     return [
-        {key: each[key] for key in ("question", "trace", "tree")}
+        {key: each.get(key) for key in ("question", "trace", "tree", "kind", "reward")}
         for each in found[:_SEARCHES_SHOWN]
     ]
 

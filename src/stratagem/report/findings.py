@@ -48,7 +48,9 @@ def _of_training(steps: Sequence[Mapping[str, Any]]) -> Iterator[str]:
             yield f"Collapse. Rollout {key} fell from {best:.2f} to {last:.2f}. Try a lower lr."
     if (cut := _best_and_last(series("truncated"))[1]) >= _OFTEN:
         yield f"Truncation. {cut:.0%} of the last rollouts hit the cap. Raise prompt.max_tokens."
-    if (gap := max(series("logprob_gap"), default=0)) > _LARGEST_HEALTHY_GAP:
+    # In asynchronous RL, older weights are meant to differ.
+    gaps = (step.get("logprob_gap") or 0 for step in steps if not step.get("staleness.max"))
+    if (gap := max(gaps, default=0)) > _LARGEST_HEALTHY_GAP:
         yield (
             f"The sampler may be stale. Its log-probabilities were up to {gap:.2f} a token from "
             "the trainer's, which is more than rounding explains."

@@ -37,7 +37,7 @@ class RolloutConfig(Config):
     mask_truncated: bool = False
     """Leave truncated rollouts out of the loss. They still count in the baseline."""
     imitation: float = Field(default=0.0, ge=0)
-    """The weight of a log-likelihood term on the action prompts of right rollouts."""
+    """The weight of a log-likelihood term on right rollouts, action prompts included."""
     resample: int = Field(default=0, ge=0)
     """How often a group whose advantages are all 0 may be replaced by one for another problem."""
     staleness: int = Field(default=0, ge=0, le=16)

@@ -48,6 +48,8 @@ class RLStep:
     """Runs a coroutine. The training loop passes a runner that a signal can interrupt."""
     lookahead: Lookahead | None = None
     """In asynchronous RL, the method's sampler."""
+    end_of_turn: int | None = None
+    """The token that imitation teaches after an answer."""
     timer: Stopwatch = field(default_factory=Stopwatch)
     first_draws: list[Group] = field(default_factory=list)
     """The last step's groups before any resampling, which unbiased metrics need."""
@@ -57,7 +59,10 @@ class RLStep:
         self.sync_weights()
         groups = self.collect_groups(batch)
         self.update_method(groups)
-        samples = [to_samples(g, compute_advantages(g, self.config), self.config) for g in groups]
+        samples = [
+            to_samples(group, compute_advantages(group, self.config), self.config, self.end_of_turn)
+            for group in groups
+        ]
         rate, ahead = lr(), self.lookahead
         with ahead.in_background(self._programs(batch.later)) if ahead else nullcontext():
             return groups, self.trainer.train_step(samples, rate)

@@ -85,6 +85,7 @@ class RLLoop(Loop):
             *(self.engine, trainer, self.method, context.grader, rewards, config),
             run=self.stop.run,
             lookahead=self.lookahead,
+            end_of_turn=context.prompter.end_of_turn,
         )
         self._budget = config.tokens and config.tokens - sampled_before
         self._costs: list[int] = []

@@ -75,7 +75,7 @@ def test_a_model_that_does_not_open_the_box_gets_the_whole_cue():
         assert final_answer(done) == "-7"
 
 
-def test_imitation_teaches_injected_text_and_no_end_of_turn_in_its_place():
+def test_imitation_teaches_a_guided_rollout_and_no_end_of_turn_inside_it():
     def sampled(role, ids, finish):
         return Span(role=role, ids=ids, weight=1, logprobs=(-1.0,) * len(ids), finish=finish)
 
@@ -86,8 +86,13 @@ def test_imitation_teaches_injected_text_and_no_end_of_turn_in_its_place():
     ]
     taught = TrainingSample.of(spans, 0.5, imitation=2)
     assert list(zip(taught.target_ids, taught.advantages, taught.imitation, strict=True)) == [
-        *((10, 0, 2), (11, 0, 2), (20, 0.5, 0), (30, 0, 2), (40, 0.5, 0), (1, 0.5, 0))
+        *((10, 0, 2), (11, 0, 2), (20, 0.5, 2), (30, 0, 2), (40, 0.5, 2), (1, 0.5, 2))
     ]
     assert taught.positions == [2, 3, 4, 5, 6, 7]
     assert TrainingSample.of(spans, 0.5).target_ids == [20, 1, 40, 1]
-    assert not any(TrainingSample.of([spans[0], *spans[3:]], 0.5, imitation=2).imitation)
+    assert TrainingSample.of([*spans[:2], *spans[3:]], 0.5, imitation=2).target_ids == [
+        20,
+        30,
+        40,
+        1,
+    ]

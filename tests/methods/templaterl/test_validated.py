@@ -79,7 +79,8 @@ def test_each_kind_gets_the_path_that_beats_the_unguided_model(tmp_path, caplog,
 
     method = TemplateRL(Writer(sampler, sampler.prompter, 1.0), library, GuidanceConfig())
     guided = [asyncio.run(method.rollout(problem.blind(), 1, 0)) for problem in seeds[:4]]
-    assert [each.template for each in guided] == ["A>B", "C", None, None]
+    assert [guided[at].template for at in (0, 1, 3)] == ["A>B", "C", None]
+    assert (guided[2].template,) == library.fallbacks["easy"]
 
 
 def test_a_path_that_works_only_where_it_was_found_is_left_out(tmp_path):
@@ -149,3 +150,16 @@ def test_an_opening_holds_nothing_of_its_own_problem():
 def test_settings_that_do_not_fit_are_refused(keys, message):
     with pytest.raises(StratagemError, match=message):
         parse(SearchConfig, keys, "Options")
+
+
+def test_a_kind_without_a_template_keeps_its_own_opening_in_training_only(tmp_path):
+    sampler = Scripted(lambda _, params: "7}$" if params.role == "answer" else "It must be 7")
+    library = parse_library(as_text(build(sampler, seeds := problems("x"), tmp_path)), "")
+    own, _ = library.fallbacks["x"]
+    assert (library.templates, library.actions[own].prompt) == ((), "It must be")
+    method = TemplateRL(Writer(sampler, sampler.prompter, 1.0), library, GuidanceConfig())
+    taken = tuple(asyncio.run(method.rollout(seeds[0], n, 0)).template for n in range(2))
+    assert taken == library.fallbacks["x"]
+    assert retrieve(library, Query("?", 1, 1, "x"), 2, RetrievalConfig(), None) == []
+    with pytest.raises(StratagemError, match=r"fallbacks\.x .*no action 'Z'"):
+        parse_library(as_text(library).replace(f'["{own}"', '["Z"'), "")

@@ -97,6 +97,7 @@ class LibraryBuilder:
             "question": problem.question,
             "sampled_tokens": meter.tokens,
             "trace": trace,
+            "reward": "verifier" if problem.verifier else self.config.reward,
             "tree": search.root.record(),
         }
 

@@ -87,9 +87,8 @@ def edited(live: Library, before: Library, after: Library) -> Library:
     valid = tuple(t for t in templates.values() if not why_invalid(actions, t.actions))
     if all(template.disabled for template in valid):
         return after
-    return live.but(
-        pcc=live.pcc if after.pcc == before.pcc else after.pcc, actions=actions, templates=valid
-    )
+    pcc = live.pcc if after.pcc == before.pcc else after.pcc
+    return live.but(pcc=pcc, actions=actions, templates=valid, fallbacks=after.fallbacks)
 
 
 def merged(first: Library, second: Library) -> tuple[Library, dict[str, str]]:
@@ -109,7 +108,12 @@ def merged(first: Library, second: Library) -> tuple[Library, dict[str, str]]:
         raise StratagemError(
             "Each template is disabled in one of the two libraries. Enable one in both."
         )
-    return first.but(actions=actions, templates=tuple(templates.values())), renamed
+    fallbacks = {
+        kind: tuple(">".join(renamed.get(n, n) for n in path.split(">")) for path in paths)
+        for kind, paths in second.fallbacks.items()
+    } | first.fallbacks
+    both = first.but(actions=actions, templates=tuple(templates.values()), fallbacks=fallbacks)
+    return both, renamed
 
 
 def _merged_actions(

@@ -9,7 +9,7 @@ from stratagem.core.seeds import derive_seed, fingerprint
 from stratagem.core.tasks import all_of
 from stratagem.core.wording import request
 from stratagem.methods.templaterl.actions import Action
-from stratagem.methods.templaterl.trials import Trials
+from stratagem.methods.templaterl.trials import Trial, Trials
 from stratagem.methods.writer import Writer
 
 _SAMPLES_FOR_EACH_OPENING = 12
@@ -37,10 +37,20 @@ async def discover(
         # Numbered below 0, apart from every other trial of these problems.
         tried = await all_of(trials.one(p, (), -1 - n) for n, p in enumerate(asked))
         scored = [(t.trajectory.problem, t.trajectory.work, float(t.correct)) for t in tried]
-    cap = trials.writer.prompter.format.max_tokens
+    return as_actions(best_openings(scored, problems, count), trials.writer)
+
+
+def own_opening(unguided: Sequence[Trial], writer: Writer) -> dict[str, Action]:
+    """The action that begins as the best of these rollouts did, if any was right."""
+    scored = [(t.trajectory.problem, t.trajectory.work, float(t.correct)) for t in unguided]
+    return as_actions(best_openings(scored, [each[0] for each in scored], 1), writer)
+
+
+def as_actions(openings: Iterable[str], writer: Writer) -> dict[str, Action]:
+    cap = writer.prompter.format.max_tokens
     return {
         f"open-{fingerprint(text)[:6]}": Action(prompt=text, max_tokens=cap, ends=True)
-        for text in best_openings(scored, problems, count)
+        for text in openings
     }
 
 

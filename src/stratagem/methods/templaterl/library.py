@@ -124,6 +124,9 @@ class Library(Config):
     actions: ActionSet
     templates: tuple[Template, ...] = ()
     """Empty only after a search in which none beat the unguided model."""
+    fallbacks: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """For a kind without a template, the paths that guide it in training, each written `a>b`.
+    Left unguided, it would take on another kind's template, and then never be right."""
 
     @model_validator(mode="after")
     def _check_templates(self) -> Self:
@@ -135,16 +138,26 @@ class Library(Config):
                 reason = "it appears 2 times. Keep one of them."
             if reason:
                 raise ValueError(f"templates[{number}] ({template.name}): {reason}")
+        for kind, paths in self.fallbacks.items():
+            for path in paths:
+                if reason := why_invalid(self.actions, path.split(">")):
+                    raise ValueError(f"fallbacks.{kind} ({path}): {reason}")
         if not (self.templates or self.search):
             raise ValueError("there is no template. Add a [[templates]] table.")
         if self.templates and all(template.disabled for template in self.templates):
             raise ValueError("every template is disabled. Take `disabled = true` off one.")
         return self
 
+    def fallbacks_of(self, kind: str | None) -> list[Template]:
+        paths = self.fallbacks.get(kind or ANY_KIND, ())
+        return [Template(actions=tuple(path.split(">")), pcc=0) for path in paths]
+
     def guidance(self) -> Any:
         """The fields that affect guided rollouts, as plain values."""
         unread = {"example", "uses", "successes", "reward", "origin"}
-        values = self.model_dump(exclude={"search": True, "templates": {"__all__": unread}})
+        values = self.model_dump(
+            exclude={"search": True, "fallbacks": True, "templates": {"__all__": unread}}
+        )
         # Stored samples are found by this, and earlier releases had no gains.
         for template in values["templates"]:
             if not template["gains"]:

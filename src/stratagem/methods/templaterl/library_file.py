@@ -56,7 +56,8 @@ def as_text(library: Library, *sources: str) -> str:
 
 
 def _tables(library: Library) -> dict[str, Any]:
-    return library.model_dump(mode="json", exclude_none=True, exclude={"templates"})
+    left_out = {"templates"} if library.fallbacks else {"templates", "fallbacks"}
+    return library.model_dump(mode="json", exclude_none=True, exclude=left_out)
 
 
 def _table(template: Template) -> dict[str, Any]:

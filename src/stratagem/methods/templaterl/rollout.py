@@ -96,5 +96,5 @@ class TemplateRL(LibraryMethod):
             self._chosen[key] = await self.retriever.choose(
                 self.updater.library, problem, self.writer, self.config.templates, draw
             )
-        chosen = self._chosen[key]
+        chosen = self._chosen[key] or self.updater.library.fallbacks_of(problem.kind)
         return chosen[index % len(chosen)] if chosen else None

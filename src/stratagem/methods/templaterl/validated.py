@@ -16,7 +16,7 @@ from stratagem.core.tasks import all_of
 from stratagem.core.worklog import Worklog
 from stratagem.methods.templaterl.actions import Action
 from stratagem.methods.templaterl.build import LibraryBuilder
-from stratagem.methods.templaterl.discovery import discover
+from stratagem.methods.templaterl.discovery import discover, own_opening
 from stratagem.methods.templaterl.kind_mcts import KindMCTS
 from stratagem.methods.templaterl.library import (
     ANY_KIND,
@@ -114,13 +114,18 @@ class ValidatedBuilder:
             traces = [trace for p in kind.searched if (trace := trees[p.key]["trace"])]
             paths = [path for path, _ in Counter(tuple(t["actions"]) for t in traces).most_common()]
             solved = len(traces)
-        unguided = await trials.each(kind.held_out, ()) if paths else []
+        unguided = await trials.each(kind.held_out, ())
         candidates, kept = [], []
         for path in paths[:CANDIDATES]:
             candidates.append((path, guided := await trials.each(kind.held_out, path)))
             if beats(guided, unguided):
                 kept.append((path, guided))
                 break
+        fallbacks = []
+        if not kept:
+            found |= (own := own_opening(unguided, writer))
+            best = max(candidates, key=lambda each: _gain(each[1], unguided).size, default=None)
+            fallbacks = list(dict.fromkeys([*own, *([">".join(best[0])] if best else [])]))
         pcc = PCCEstimator(config.pcc)
         templates = [await _template(kind, *each, unguided, pcc, writer) for each in kept]
         runs = [search.tried, unguided, *(guided for _, guided in candidates)]
@@ -135,6 +140,7 @@ class ValidatedBuilder:
             "discovered": {name: action.model_dump(mode="json") for name, action in found.items()},
             "candidates": {">".join(p): _gain(run, unguided).model_dump() for p, run in candidates},
             "templates": [template.model_dump(mode="json") for template in templates],
+            "fallbacks": fallbacks,
             "trace": {"actions": kept[0][0]} if kept else None,
             "tree": search.root.record(),
             "paths": list(map(_path, right)),
@@ -147,8 +153,10 @@ class ValidatedBuilder:
             for template in map(Template.model_validate, record["templates"]):
                 known = templates.get(template.name)
                 templates[template.name] = known.joined(template) if known else template
-                for name in record["discovered"].keys() & set(template.actions):
-                    actions[name] = Action.model_validate(record["discovered"][name])
+            used = {name for each in record["templates"] for name in each["actions"]}
+            used |= {name for path in record["fallbacks"] for name in path.split(">")}
+            for name in sorted(record["discovered"].keys() & used):
+                actions[name] = Action.model_validate(record["discovered"][name])
             if not record["templates"]:
                 _say_why_unguided(record)
         counts = ("seeds", "solved", "unparsed_pcc", "sampled_tokens")
@@ -159,6 +167,7 @@ class ValidatedBuilder:
             search=SearchRecord(model=model, **totals),
             actions=actions,
             templates=tuple(templates.values()),
+            fallbacks={r["kind"]: tuple(r["fallbacks"]) for r in records if r["fallbacks"]},
         )
 
 

@@ -9,6 +9,7 @@ function templates(run) {
     sparkline(over(name, "rollouts").map(([step, n]) => [step, n ?? 0]), most, steps.length),
     sparkline(over(name, "hit_rate").filter(([, rate]) => rate !== undefined), 1, steps.length),
   ] : ["", ""]);
+  const gains = all.flatMap(t => Object.entries(t.gains).map(([kind, g]) => [t.actions.join(" → "), kind, g.problems, percent(g.unguided), percent(g.guided), signed(g.guided - g.unguided)]));
   return [
     table(["Action", "Written into the response"], Object.entries(run.library.actions).map(([name, action]) => [name, action.prompt])),
     table(["Template", "Origin", "PCC", "Support", "Uses", "Right", "Use over the steps", "Success, 0 to 100%"],
@@ -17,28 +18,35 @@ function templates(run) {
         t.origin, t.pcc.toFixed(1), t.support, whole(t.uses), t.uses ? percent(t.successes / t.uses) : "", ...trend(t),
       ])),
     note("PCC is the mean number of conditions in the problems for which a template was found, and support is how many they were. Uses are rollouts."),
+    gains.length > 0 && [
+      table(["Template", "Kind", "Problems", "Unguided", "Guided", "Gain"], gains.slice(0, TEMPLATES_SHOWN)),
+      note("Gains are the untrained model's, on problems that the search did not see."),
+    ],
     all.length > TEMPLATES_SHOWN && note(`These are the ${TEMPLATES_SHOWN} most used of ${all.length}.`),
   ];
 }
 
 // `path` is what is left of the best trace's actions; null off that path.
-function searchNode(node, path) {
-  const voted = node.answer !== null && ` answers ${node.answer}${node.reward === null ? "" : ` with ${whole(100 * node.reward)}% of the votes`};`;
-  const children = node.children.map(child => searchNode(child, path?.[0] === child.action ? path.slice(1) : null));
+function searchNode(node, path, valued) {
+  const voted = node.answer !== null && ` answers ${node.answer}${node.reward === null ? "" : ` with ${whole(100 * node.reward)}% ${valued === "agreement" ? "of the votes" : "right"}`};`;
+  const children = node.children.map(child => searchNode(child, path?.[0] === child.action ? path.slice(1) : null, valued));
   return html("li", {},
     html("div", { class: path ? "node chosen" : "node" }, html("b", {}, node.action ?? "Start"),
-      html("span", { class: "soft" }, voted, ` ${node.visits} ${node.visits === 1 ? "visit" : "visits"}`, node.visits > 0 && `, agreement ${node.value.toFixed(2)}`),
+      html("span", { class: "soft" }, voted, ` ${node.visits} ${node.visits === 1 ? "visit" : "visits"}`, node.visits > 0 && `, ${valued} ${node.value.toFixed(2)}`),
       node.text && html("div", {}, clipped(node.text, 400))),
     children.length > 0 && html("ul", {}, children));
 }
 
 function searchTree(search) {
+  const verified = search.kind || search.reward === "verifier";
+  const outcome = search.kind
+    ? (search.trace ? "The path that passed validation is green." : "No path passed validation.")
+    : (search.trace ? `The chosen path is green, and answers ${search.trace.answer}.` : "No path reached the right answer.");
   return [
     html("p", {}, search.question),
-    note("The search values a node by agreement: how far the sampled answers on its paths agree with each other, right or wrong. ",
-      "The gold answer counts only when a path is chosen. ",
-      search.trace ? `The chosen path is green, and answers ${search.trace.answer}.` : "No path reached the right answer."),
-    html("ul", { class: "tree" }, searchNode(search.tree, search.trace?.actions ?? null)),
+    note(verified ? "The search values a node by the verifier's reward on the paths through it. "
+      : "The search values a node by agreement: how far the sampled answers on its paths agree with each other, right or wrong. The gold answer counts only when a path is chosen. ", outcome),
+    html("ul", { class: "tree" }, searchNode(search.tree, search.trace?.actions ?? null, verified ? "reward" : "agreement")),
   ];
 }
 
@@ -47,6 +55,6 @@ function library(run) {
   return (run.library || searches.length > 0) && [
     html("h2", {}, "The library"),
     run.library && templates(run),
-    searches.length > 0 && [html("h3", {}, "A seed problem's search"), switcher("Seed problem", searches.map(each => [each, clipped(each.question, 70)]), searchTree)],
+    searches.length > 0 && [html("h3", {}, searches[0].kind ? "A kind's search" : "A seed problem's search"), switcher(searches[0].kind ? "Kind" : "Seed problem", searches.map(each => [each, clipped(each.question, 70)]), searchTree)],
   ];
 }

@@ -1,4 +1,5 @@
 const SEVERAL = DATA.runs.length > 1;
+const KINDS_SHOWN = 40;
 const named = (run, stage) => (SEVERAL ? `${run.family}: ${stage.name}` : stage.name);
 const setting = result => (result.budget > 1 ? `${result.strategy} ×${result.budget}` : result.strategy);
 const signed = value => `${value < 0 ? "−" : "+"}${Math.abs(100 * value).toFixed(1)}`;
@@ -33,6 +34,14 @@ function work(stage) {
   return stage.kind === "eval" ? `${whole(stage.results[0].problems)} problems` : `${whole(stage.steps)} steps`;
 }
 
+function byKind(rows) {
+  const kinds = unique(rows.flatMap(([, r]) => Object.keys(r.by_kind ?? {})));
+  const cell = (r, kind) => (r.by_kind?.[kind] ? `${percent(r.by_kind[kind].accuracy)} of ${r.by_kind[kind].problems}` : "");
+  return kinds.length > 1 && kinds.length <= KINDS_SHOWN && table(
+    ["Kind", ...rows.map(([stage, r]) => (stage.results.every(o => setting(o) === setting(r)) ? stage.name : `${stage.name}, ${setting(r)}`))],
+    kinds.map(kind => [kind, ...rows.map(([, r]) => cell(r, kind))]));
+}
+
 function answer(run) {
   const rows = run.stages.flatMap(stage => (stage.results ?? []).map(result => [stage, result]));
   const sources = unique(rows.map(([, result]) => result.data)).length > 1;
@@ -44,6 +53,7 @@ function answer(run) {
     run.warnings.map(text => html("p", { class: "warning" }, text)),
     rows.length > 0 && table(["Stage", ...(sources ? ["Data"] : []), "Accuracy", "95% interval", "0 to 100%", "Strategy", "Tokens a problem"],
       rows.map(([stage, r]) => [stage.name, ...(sources ? [r.data] : []), html("b", {}, percent(r.accuracy)), between(r.ci95), intervalBar(r), setting(r), whole(r.tokens_per_problem)])),
+    unique(rows.map(([, r]) => r.data)).map(data => byKind(rows.filter(([, r]) => r.data === data))),
     rows.filter(([stage]) => stage.results.length === 1).map(row => planNote(...row)),
     run.stages.length > 1 && table(["Stage", "Time", "Work", "Tokens sampled", "Tokens trained"],
       run.stages.map(stage => [stage.name, stage.seconds === undefined ? "" : duration(stage.seconds), work(stage), count(sampled(stage)), count(stage.trained_tokens)])),
