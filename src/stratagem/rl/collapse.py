@@ -9,11 +9,12 @@ _WINDOW = 5
 _RECENT = (3, 5, 10)
 _LEAST_FALL = 0.1
 _STANDARD_ERRORS = 3
+_NEAR = 0.9
 
 
 class Collapse(NamedTuple):
     peak_step: int
-    """The last step of the best window."""
+    """The last step whose window was about as good as the best."""
     peak: float
     now: float
 
@@ -38,5 +39,6 @@ def find_collapse(rewards: Sequence[float], batch: int) -> Collapse | None:
             pooled = (peak * width + now * recent) / (width + recent)
             error = math.sqrt(pooled * (1 - pooled) * (1 / width + 1 / recent) / batch)
             if peak - now > _STANDARD_ERRORS * error:
-                return Collapse(end, low + peak * (high - low), low + now * (high - low))
+                good = (e for e in range(end, last) if mean(max(e - _WINDOW, 0), e) >= _NEAR * peak)
+                return Collapse(max(good), low + peak * (high - low), low + now * (high - low))
     return None

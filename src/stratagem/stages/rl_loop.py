@@ -137,7 +137,7 @@ class RLLoop(Loop):
         return method
 
     def state(self) -> dict[str, Any]:
-        state = {"method": self.method.state(), "sampled": self._costs}
+        state: dict[str, Any] = {"method": self.method.state(), "sampled": self._costs}
         state |= {"rewards": self._rewards, "before_collapse": self._before_collapse}
         if self.lookahead:
             state["ahead"] = [each for own in ranks.gather(self.lookahead.state()) for each in own]

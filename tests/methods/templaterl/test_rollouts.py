@@ -98,7 +98,8 @@ def test_action_prompts_are_trained_on_request_and_cues_never():
 def test_an_end_of_turn_ends_the_step_and_is_trained_though_it_is_the_pad_token():
     class Ending(Scripted):
         async def sample(self, context, params):
-            return Span(role="step", ids=(70, 1), weight=1.0, logprobs=(-1.0, -1.0), finish="eos")
+            sampled = {"weight": 1.0, "logprobs": (-1.0, -1.0), "finish": "eos"}
+            return Span(role="step", ids=(70, 1), text="So", **sampled)
 
     assert tiny_prompter().tokenizer.pad_token_id == 1
     rollout = asyncio.run(guided(Ending(None)).rollout(PROBLEM, 0, 0))

@@ -124,8 +124,8 @@ class ValidatedBuilder:
         fallbacks = []
         if not kept:
             found |= (own := own_opening(unguided, writer))
-            best = max(candidates, key=lambda each: _gain(each[1], unguided).size, default=None)
-            fallbacks = list(dict.fromkeys([*own, *([">".join(best[0])] if best else [])]))
+            level = [">".join(p) for p, run in candidates if _gain(run, unguided).size >= 0]
+            fallbacks = list(dict.fromkeys([*own, *level[:1]]))
         pcc = PCCEstimator(config.pcc)
         templates = [await _template(kind, *each, unguided, pcc, writer) for each in kept]
         runs = [search.tried, unguided, *(guided for _, guided in candidates)]
