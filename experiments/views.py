@@ -13,11 +13,16 @@ class View(NamedTuple):
     grid: str
     baselines: tuple[str, ...]
     arms: tuple[str, ...]
-    stage: str | None = None
     shows_training: bool = False
+    by_kind: bool = False
+    """Compare on the first source only, and give every source's kinds in a second table."""
 
     def rows(self) -> list[Row]:
-        return [row for row in _rows(self.grid, self.arms) if self.stage in (None, row["stage"])]
+        rows = self.all_rows()
+        return [row for row in rows if not self.by_kind or row["data"] == rows[0]["data"]]
+
+    def all_rows(self) -> list[Row]:
+        return _rows(self.grid, self.arms)
 
 
 class Budgets(NamedTuple):
@@ -43,15 +48,14 @@ class Budgets(NamedTuple):
         return float(self.baseline(model)["tokens_per_problem"] / 4)
 
 
-_GUIDANCE = ("untrained", "grpo", "templates", "fading")
-_LONG = ("untrained-long", "grpo-long")
-_LIBRARIES = ("templates", "random-templates", "cot-only", "one-template", "four-templates")
+_GUIDANCE = (
+    *("untrained", "prompt", "library", "grpo", "prompt-grpo", "unsearched-half", "sft"),
+    "templates",
+)
 _PLANS = ("lambda-1", "lambda-2", "credit", "templates-for-plans")
 
 VIEWS: dict[str, View | Budgets] = {
-    "mawps": View("mawps", ("grpo/guided", "grpo/unguided"), (*_GUIDANCE, *_LONG)),
-    "arithmetic": View("arithmetic", ("grpo/guided", "grpo/unguided"), (*_GUIDANCE, "fading-half")),
-    "search": View("mawps", ("templates/guided",), _LIBRARIES, stage="guided"),
+    "guidance": View("guidance", ("grpo",), _GUIDANCE, by_kind=True),
     "plans": View(
         "plans",
         ("sft-grpo", "plans-start"),

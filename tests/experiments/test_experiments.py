@@ -54,7 +54,8 @@ def test_the_arms_of_a_grid_have_one_cue_one_cap_and_one_budget(file, tmp_path, 
     trained = {arm: each.stages["rl"] for arm, each in by_arm.items() if "rl" in each.stages}
     assert len({rl.tokens * (1 + arm.endswith("-half")) for arm, rl in trained.items()}) <= 1
     libraries = [each.stages["library"].file for each in recipes if "library" in each.stages]
-    assert all(load_library(Path(name)).templates for name in libraries if name)
+    shipped = [name for name in libraries if name and not name.startswith("runs/")]
+    assert all(load_library(Path(name)).templates for name in shipped)
 
 
 def test_a_budget_table_compares_the_largest_budget_that_fits_a_quarter_of_the_tokens():
