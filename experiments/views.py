@@ -49,7 +49,7 @@ class Budgets(NamedTuple):
 
 
 _GUIDANCE = (
-    *("untrained", "prompt", "library", "grpo", "prompt-grpo", "unsearched-half", "sft"),
+    *("untrained", "prompt", "random-library", "library", "grpo", "prompt-grpo", "sft"),
     "templates",
 )
 _PLANS = ("lambda-1", "lambda-2", "credit", "templates-for-plans")

@@ -118,7 +118,7 @@ def test_actions_stay_in_the_thought_and_the_reply_follows(template):
 
 @BOTH
 def test_a_task_without_a_cue_gets_its_reply_after_the_last_action(template):
-    writer = saying(prompter_for(template), " RESULT 1", "RESULT 7", "RESULT 8")
+    writer = saying(prompter_for(template), " RESULT 1 maybe", "RESULT 7", "RESULT 8")
     done = guided(writer, "SA", problem=OWN_FORM)
     assert done.reply == "RESULT 7"
     node = replace(done, spans=done.spans[:-2])
