@@ -15,7 +15,7 @@ from stratagem.checks.finding import Finding
 from stratagem.checks.workload import QWEN2_1_5B, on_gpu
 from stratagem.cli.main import app
 from stratagem.core.errors import StratagemError
-from stratagem.engines.embedded import EmbeddedEngine
+from stratagem.engines.embedded.fused import PackedLinear
 from stratagem.engines.embedded.request import Request
 from stratagem.trainer import optimizer, tree_attention
 from stratagem.trainer import trainer as update
@@ -121,7 +121,7 @@ def test_an_update_in_the_wrong_direction_is_caught(invoke, monkeypatch):
 
 def test_a_sampler_with_old_weights_and_a_low_estimate_are_caught(invoke, monkeypatch):
     estimate = memory.estimate
-    monkeypatch.setattr(EmbeddedEngine, "update_weights", lambda *_: None)
+    monkeypatch.setattr(PackedLinear, "release", lambda _: None)
     monkeypatch.setattr(
         memory, "estimate", lambda *given: type("Low", (), {"total": estimate(*given).total / 1e3})
     )

@@ -10,6 +10,7 @@ import stratagem
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import Journal
 from stratagem.engines.embedded.fused import PackedLinear
+from stratagem.models.devices import has_native_bf16
 from stratagem.runs.export import export
 from tests.support import gap, injected, sample, sampler_for, tiny_model, together
 from tests.trainer.batches import rollouts, rows_of, trainer_for
@@ -70,7 +71,9 @@ def test_the_sampler_follows_the_adapters_and_the_merged_weights_agree(
 
 
 def test_sampler_and_trainer_share_the_frozen_weights_and_only_adapters_are_passed_on():
-    policy = trainer_for(tiny_model(), torch.bfloat16, lora={"rank": 2}).policy
+    # A CPU without bfloat16 instructions samples from a copy in fp32.
+    dtype = torch.bfloat16 if has_native_bf16(torch.device("cpu")) else torch.float32
+    policy = trainer_for(tiny_model(), dtype, lora={"rank": 2}).policy
     engine = sampler_for(policy.plain_model)
     together(sample(engine, [injected(5, 60)]))
     engine.release()
