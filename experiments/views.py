@@ -49,7 +49,7 @@ class Budgets(NamedTuple):
 
 
 _GUIDANCE = (
-    *("untrained", "prompt", "random-library", "library", "grpo", "prompt-grpo", "sft"),
+    *("untrained", "prompt", "random-library", "library", "grpo", "sft"),
     "templates",
 )
 _PLANS = ("lambda-1", "lambda-2", "credit", "templates-for-plans")

@@ -17,7 +17,10 @@ from tests.seeing import SMOL_VLM, noise, save_tiny_qwen_vl
 from tests.support import SMOL
 
 # A folder that has a hub id for its name is taken in place of that model.
-TEXT_MODELS = (SMOL, "HuggingFaceTB/SmolLM2-360M-Instruct", "Qwen/Qwen2.5-Math-7B")
+TEXT_MODELS = (
+    *(SMOL, "HuggingFaceTB/SmolLM2-360M-Instruct"),
+    *("Qwen/Qwen2.5-Math-7B", "ibm-granite/granite-4.0-350m"),
+)
 SHORTER = {
     "library": {"seeds": 4, "iterations": 1, "votes": 3, "depth": 2, "pcc": "lexical"},
     "synthesis": {"problems": 6},

@@ -90,6 +90,11 @@ def runs_on_another_processor(words):
     runs([word.replace("do_image_splitting=false", "do_resize=true") for word in words])
 
 
+def runs_with_fewer_rollouts(words):
+    fewer = ("discover=1", "children=4", "iterations=1", "validation=5")
+    runs([*words, "--max-tokens", "8", *(word for each in fewer for word in ("--set", each))])
+
+
 def lists_models(url):
     assert OpenAI(base_url=url, api_key="none").models.list().data
 
@@ -130,6 +135,7 @@ COMMANDS = {
     r"stratagem run .*engine\.vllm\.servers=": runs_on_a_vllm_server,
     r"stratagem run (templaterl|e2c)": parses,  # These need vLLM inside the process.
     r"stratagem eval .*do_image_splitting": runs_on_another_processor,
+    r"stratagem library build .*--discover": runs_with_fewer_rollouts,
     r"stratagem eval .*babyai": needs("minigrid"),
     r"stratagem (run|recipes|data|grade|library|eval|solve|compare|report|export)( |$)": runs,
     r"stratagem diagnose ": runs,
