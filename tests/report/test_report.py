@@ -309,3 +309,10 @@ def test_a_run_by_kind_shows_gains_and_kinds_and_compares_like_with_like(opened,
     assert "from 'before' to 'after' (" in text
     assert "go\teven\t16\t25.0%\t75.0%\t+50.0" in text
     assert "\n<b>odd\t" in text
+
+
+@pytest.mark.parametrize(("accuracy", "warnings"), [(0.9, 0), (0.0, 1)])
+def test_flat_groups_teach_an_imitating_stage_if_they_are_right(accuracy, warnings):
+    steps = [{"no_signal": 1.0, "accuracy": accuracy}] * 3
+    stage = {"name": "rl", "done": True, "imitates": True, "metrics": steps}
+    assert len(findings([stage])) == warnings

@@ -33,6 +33,7 @@ def run_contents(folder: Path, room: int) -> Document:
             found["results"] = _evaluation(paths[stage])
         elif table["kind"] in ("sft", "rl"):
             found["metrics"] = [flatten(each) for each in records(paths[stage] / "metrics.jsonl")]
+            found["imitates"] = bool(table.get("imitation"))
         stages.append(found)
 
     evaluations = [stage for stage in stages if stage.get("results")]

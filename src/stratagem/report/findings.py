@@ -21,7 +21,8 @@ def findings(stages: Sequence[Stage]) -> list[str]:
             "command that began it resumes it."
         )
     for stage in stages:
-        messages = [*_of_training(stage.get("metrics", ())), *_of_results(stage.get("results", ()))]
+        trained = _of_training(stage.get("metrics", ()), stage.get("imitates", False))
+        messages = [*trained, *_of_results(stage.get("results", ()))]
         if fall := stage.get("collapse"):
             best = f"of step {fall['best_step']}" if fall["best_step"] else "that it began with"
             messages.insert(
@@ -33,11 +34,15 @@ def findings(stages: Sequence[Stage]) -> list[str]:
     return found
 
 
-def _of_training(steps: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+def _of_training(steps: Sequence[Mapping[str, Any]], imitates: bool) -> Iterator[str]:
     def series(key: str) -> list[float]:
         return [step[key] for step in steps if step.get(key) is not None]
 
-    if (idle := series("no_signal")) and fmean(idle) >= _MOSTLY_WITHOUT_SIGNAL:
+    # Imitation learns from a group whose rollouts are all right.
+    idle = series("no_signal")
+    if imitates:
+        idle = [min(flat, 1 - right) for flat, right in zip(idle, series("accuracy"), strict=False)]
+    if idle and fmean(idle) >= _MOSTLY_WITHOUT_SIGNAL:
         yield (
             f"Little signal. In {fmean(idle):.0%} of the groups all rewards were equal, and those "
             "teach nothing. The problems may be too hard or too easy."

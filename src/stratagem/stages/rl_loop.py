@@ -206,7 +206,10 @@ class RLLoop(Loop):
         pairs = zip(first, ranks.shard(groups), strict=True)
         own = [(has_nonzero_advantage(last, self.config), last is not one) for one, last in pairs]
         with_signal, resampled = map(sum, zip(*ranks.gather_in_order(own), strict=True))
-        self._no_signal_steps = 0 if with_signal else self._no_signal_steps + 1
+        # Resampled groups are selected by their rewards, and would bias the metrics.
+        figures = describe(ranks.gather_in_order([list(map(summary, group)) for group in first]))
+        taught = with_signal or (self.config.imitation and figures["accuracy"])
+        self._no_signal_steps = 0 if taught else self._no_signal_steps + 1
         if self._no_signal_steps == _NO_SIGNAL_STEPS_BEFORE_WARNING:
             logger.warning(
                 "In the last %d steps all rollouts of each problem had the same reward, so the "
@@ -214,8 +217,7 @@ class RLLoop(Loop):
                 "prompt.max_tokens too low.",
                 *(self._no_signal_steps, self.journals["trajectories"].path),
             )
-        # Resampled groups are selected by their rewards, and would bias the metrics.
-        return describe(ranks.gather_in_order([list(map(summary, group)) for group in first])) | {
+        return figures | {
             "no_signal": 1 - with_signal / len(groups),
             "resampled": resampled / len(groups),
         }
