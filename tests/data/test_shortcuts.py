@@ -47,3 +47,7 @@ def test_a_kind_column_is_read_whatever_its_case():
     rows = [{"question": f"{n} + 1?", "answer": n + 1, "Kind": k} for n, k in enumerate("aA ")]
     assert [problem.kind for problem in load_problems(rows)] == ["a", "a", None]
     assert {problem.kind for problem in load_problems(rows, kind="none")} == {None}
+
+
+def test_the_default_count_follows_the_kinds():
+    assert len(load_problems("shortcuts::kinds=long-sum+product")) == 400

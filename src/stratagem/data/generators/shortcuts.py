@@ -15,6 +15,7 @@ Draw = tuple[str, int]
 
 # The smallest kind has under 900 problems, of which a split gets a third.
 _MOST_OF_A_KIND = 250
+_USUAL_OF_A_KIND = 200
 _ROUND_PAIRS = [(25, 4), (4, 25), (125, 8), (8, 125), (50, 2), (20, 5), (250, 4), (40, 25)]
 
 
@@ -73,7 +74,7 @@ HELD_OUT = ("times-1001", "factor-sum")
 
 
 def generate(
-    split: Split = "train", count: int = 1200, seed: int = 0, kinds: Sequence[str] = ()
+    split: Split = "train", count: int | None = None, seed: int = 0, kinds: Sequence[str] = ()
 ) -> list[Problem]:
     """Generate `count` distinct problems, the kinds taking turns. No problem is in two splits, and
     the seed changes only the training split."""
@@ -82,6 +83,7 @@ def generate(
     for name in names:
         if name not in KINDS:
             raise StratagemError(f"shortcuts has no kind '{name}'. {suggest(name, KINDS)}")
+    count = _USUAL_OF_A_KIND * len(names) if count is None else count
     if not 1 <= count <= (most := _MOST_OF_A_KIND * len(names)):
         raise StratagemError(f"shortcuts takes a count from 1 to {most} here, not {count}.")
     own_seed = seed if split == "train" else 0
