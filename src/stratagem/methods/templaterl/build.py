@@ -97,7 +97,7 @@ class LibraryBuilder:
             "question": problem.question,
             "sampled_tokens": meter.tokens,
             "trace": trace,
-            "reward": "verifier" if problem.verifier else self.config.reward,
+            "reward": "verifier" if search.verifies else "agreement",
             "tree": search.root.record(),
         }
 

@@ -14,6 +14,7 @@ from typing import Any
 from stratagem.core.problem import Problem
 from stratagem.core.tasks import all_of
 from stratagem.methods.templaterl.actions import allowed_next
+from stratagem.methods.templaterl.mcts import uct_score
 from stratagem.methods.templaterl.search_config import SearchConfig
 from stratagem.methods.templaterl.trials import Path, Trial, Trials
 
@@ -85,12 +86,10 @@ class KindMCTS:
         return nodes
 
     def _uct(self, parent: Node, child: Node) -> float:
-        if not child.visits:
-            # Progressive widening: a route is cut short only once it has been tried whole.
-            early = child.path == parent.path and parent.visits < self.config.votes
-            return -math.inf if early else math.inf
-        bonus = math.sqrt(math.log(parent.visits) / child.visits)
-        return child.value + self.config.exploration * bonus
+        # Progressive widening: a route is cut short only once it has been tried whole.
+        if not child.visits and child.path == parent.path and parent.visits < self.config.votes:
+            return -math.inf
+        return uct_score(child, parent, self.config.exploration)
 
     def _expanded(self, node: Node) -> list[Node]:
         actions = self.trials.actions

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from random import Random
 from statistics import fmean
-from typing import Any
+from typing import Any, Protocol
 
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed
@@ -53,7 +53,16 @@ class Node:
         }
 
 
-def uct_score(child: Node, parent: Node, exploration: float) -> float:
+class Visited(Protocol):
+    """What UCT reads of a node, in this tree or in a kind's."""
+
+    visits: int
+
+    @property
+    def value(self) -> float: ...
+
+
+def uct_score(child: Visited, parent: Visited, exploration: float) -> float:
     """UCT: Q + w sqrt(ln N(parent) / N), from TemplateRL's Appendix C.1. Unvisited come first."""
     if not child.visits:
         return math.inf
@@ -68,7 +77,7 @@ class MCTS:
         self.seed = seed
         self.random = Random(seed)
         self.root = Node(writer.start(problem))
-        self._verifies = bool(problem.verifier) or config.reward == "verifier"
+        self.verifies = bool(problem.verifier) or config.reward == "verifier"
 
     async def run(self) -> Node | None:
         """Search, and return the best trace, or None when the problem stays unsolved."""
@@ -127,7 +136,7 @@ class MCTS:
     def best_trace(self) -> Node | None:
         """The correct trace with the best b * reward - (1 - b) * length (TemplateRL, Eqs. 5, 6)."""
         traces = [node for node in self.root.walk() if node.terminal and node.answer is not None]
-        if self._verifies:
+        if self.verifies:
             traces = [node for node in traces if node.verified]
         elif self.problem.answer is None and self.problem.scorer is None:
             answers, weights = [node.answer for node in traces], [n.reward or 0 for n in traces]
@@ -162,7 +171,7 @@ class MCTS:
             return
         seeds = [derive_seed(self.seed, node.actions, vote) for vote in range(self.config.votes)]
         answered = await asyncio.gather(*(self.writer.answer(node.trajectory, s) for s in seeds))
-        if self._verifies:
+        if self.verifies:
             return await self._verify(node, answered)
         answers = [final_answer(trajectory) for trajectory in answered]
         vote = self.grader.vote(answers, problem=self.problem)
