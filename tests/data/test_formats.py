@@ -8,6 +8,7 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
+from stratagem.core.nesting import MAX_NESTING
 from stratagem.data import limits, load_problems
 
 CLEAN = 'question,answer\n"A café sells 3, at €2.50 each. Total?",7.5\nWhat is 12 x 1000?,12000\n'
@@ -209,6 +210,6 @@ def test_rows_past_the_limits_are_refused(save, refusal):
     assert "over the limit of 1,000,000" in refusal(save("a.jsonl", long_text))
     long_line = gzip.compress(b"question,answer\n" + b"x" * (limits.MAX_LINE_CHARACTERS + 1), 1)
     assert "line 2: the line is over the limit" in refusal(save("a.csv.gz", long_line))
-    for depth in (limits.MAX_NESTING, 100_000):
+    for depth in (MAX_NESTING, 100_000):
         nested = f'{GOOD}{{"question": "?", "extra": {"[" * depth}{"]" * depth}}}'
         assert "line 2: values are nested more than 32" in refusal(save("a.jsonl", nested))

@@ -23,42 +23,6 @@ HOSTILE = (
 )
 
 
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (program := shutil.which("chromium")):
-        pytest.skip("needs Chromium")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=["--disable-gpu"])
-
-
-@pytest.fixture
-def opened(browser):
-    """Opens a file, and afterwards finds no console error and no request but for that file."""
-    page, faults = browser.new_page(), []
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("pageerror", faults.append)
-    page.on(
-        "request",
-        lambda r: r.url.startswith("data:") or r.is_navigation_request() or faults.append(r.url),
-    )
-
-    def visit(path):
-        page.goto(path.as_uri())
-        return page
-
-    yield visit
-    page.close()
-    assert faults == []
-
-
-@pytest.fixture(scope="module")
-def run(recipe, tmp_path_factory):
-    out = tmp_path_factory.mktemp("report") / "guided"
-    stratagem.run(recipe, out)
-    return out
-
-
 def points(line):
     return [tuple(map(float, point.split(","))) for point in line.get_attribute("points").split()]
 
@@ -74,7 +38,9 @@ def test_it_opens_with_the_answer_and_shows_curves_library_and_search(opened, ru
         json.loads((run / "summary.json").read_text())["stages"],
     )
     before, after = (f"{stages[name]['accuracy']:.1%}" for name in ("before", "after"))
-    assert page.inner_text(".headline") == f"Accuracy went from {before} to {after}."
+    assert page.inner_text(".headline") == (
+        f"Accuracy went from {before} to {after}, which is beyond the noise."
+    )
     curve = page.get_attribute('svg[aria-label="Right answers"] polyline', "points")
     assert (len(curve.split()), "NaN" in curve) == (8, False)
     assert page.locator(".node.chosen").count() >= 2
@@ -217,7 +183,10 @@ def test_text_stays_text_while_maths_and_images_are_drawn(opened, tmp_path):
     page = opened(tmp_path / "report.html")
     assert "owned" not in page.title()
     assert "<script>document.title" in page.inner_text(".card")
-    assert page.locator(".card script, .card b, .card i, [href]:not(link), [onerror]").count() == 0
+    assert (
+        page.locator(".card script, .card b, .card i, [href]:not(link, nav a), [onerror]").count()
+        == 0
+    )
     assert page.locator(".card mfrac").count() == 4
     assert page.locator(".card img").first.evaluate("image => image.naturalWidth") == 84
     assert page.locator('svg[aria-label="(given in Python)"] circle title').count() == 2

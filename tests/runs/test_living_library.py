@@ -9,8 +9,8 @@ import stratagem
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import Journal
 from stratagem.core.problem import Problem
-from stratagem.methods.templaterl.library_file import load_library
-from stratagem.runs.library import merge_libraries, update_library
+from stratagem.methods.templaterl.library_file import load_library, merge_libraries
+from stratagem.runs.library import update_library
 from tests.evaluation.test_evaluator import evaluate
 from tests.stand_ins import ChatApi
 from tests.support import Scripted, tiny_prompter

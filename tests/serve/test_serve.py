@@ -1,11 +1,13 @@
 """The official client against a real `stratagem serve` process."""
 
+import asyncio
 import json
 import os
 import re
 import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.error
 import urllib.request
@@ -15,7 +17,9 @@ import openai
 import pytest
 
 import stratagem
+from stratagem.serve.protocol import ApiError, ChatRequest
 from stratagem.serve.relay import Relay
+from stratagem.serve.worker import Limits, Worker
 from tests.support import tiny_model, tiny_tokenizer
 
 pytest.importorskip("fastapi")
@@ -203,3 +207,42 @@ def test_a_stop_string_across_pieces_never_reaches_the_client():
         relay.add(piece)
     relay.finish("one EN two END three")
     assert "".join(sent) == relay.text == "one EN two "
+
+
+@pytest.mark.parametrize("sampling", [(1, 1e-46), (1e-46, 1), (1e-300, 1e-300)])
+def test_the_smallest_settings_give_the_likeliest_tokens(client, sampling):
+    found = chat(client, "sample", temperature=sampling[0], top_p=sampling[1])
+    assert found.choices[0].message == chat(client, "greedy").choices[0].message
+
+
+def test_sampling_ends_at_a_stop(endless):
+    text = chat(endless, max_tokens=20).choices[0].message.content
+    stop = re.search("[a-z]{2}", text[5:])[0]
+    before = health(endless)["sampled_tokens"]
+    reply = chat(endless, max_tokens=400, stop=stop)
+    assert reply.choices[0].message.content == text.partition(stop)[0]
+    assert health(endless)["sampled_tokens"] - before == reply.usage.completion_tokens <= 20
+
+
+def test_a_short_request_is_answered_while_a_long_one_is_tokenised(guesser, monkeypatch):
+    worker, released = Worker(guesser, Limits(2**20, 1, 8)), threading.Event()
+    too_long = worker._prompter.too_long
+
+    def slowly(problems):
+        assert len(problems[0].question) < 100 or released.wait(60)
+        return too_long(problems)
+
+    def prepared(text):
+        request = ChatRequest.read(body(messages=[{"role": "user", "content": text}], max_tokens=2))
+        return worker.start(worker.prepare(request, print))
+
+    async def both():
+        long = prepared("Ada " * 9000)
+        await worker.start((await prepared(QUESTION)).run())
+        assert not long.done()
+        released.set()
+        await long
+
+    monkeypatch.setattr(worker._prompter, "too_long", slowly)
+    with pytest.raises(ApiError, match="no room"):
+        asyncio.run(both())

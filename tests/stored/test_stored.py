@@ -1,4 +1,4 @@
-"""What earlier releases stored still opens, whole. The samples are never rewritten."""
+"""What earlier releases stored still opens, whole. Format 1 was written by commit 2840720."""
 
 import json
 import shutil
@@ -54,3 +54,12 @@ def test_a_grid_resumes_with_the_results_that_it_had(run):
 def test_its_export_answers_as_the_run_does(run):
     first, second = (stratagem.Solver(model).solve("Ada has 3.") for model in (run, "export"))
     assert (first, first["strategy"]) == (second, "templates")
+
+
+def test_a_run_exports_as_it_did(run):
+    stratagem.export(run, "again")
+    for name in ("model.safetensors", "library.toml"):
+        assert Path("again", name).read_bytes() == Path("export", name).read_bytes()
+    assert stratagem.Solver("again").solve("Ada has 3.") == stratagem.Solver(run).solve(
+        "Ada has 3."
+    )

@@ -117,7 +117,7 @@ def update(
 @app.command()
 def merge(first: File, second: File, out: Out) -> None:
     """Join two libraries."""
-    from stratagem.runs.library import merge_libraries
+    from stratagem.methods.templaterl.library_file import merge_libraries
 
     for old, new in merge_libraries(first, second, out).items():
         say(f"The two mean different things by {old}, so the second's is now {new}.")

@@ -21,5 +21,4 @@ def command(
     from stratagem.report import write_report
 
     out = out or (Path() if folders[1:] else folders[0]) / "report.html"
-    write_report(folders, out)
-    say(f"The report is {out}.")
+    say(f"The report is {write_report(folders, out)}.")

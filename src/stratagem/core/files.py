@@ -5,8 +5,9 @@ import logging
 import os
 import shutil
 import tomllib
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from stratagem.core.errors import StratagemError
+from stratagem.core.nesting import TOO_DEEP, is_too_deep
 
 UNAMBIGUOUS_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32")  # Plain UTF-8, or with a BOM.
 
@@ -35,6 +37,32 @@ def cannot_write(path: Path, error: BaseException) -> StratagemError:
     )
 
 
+def real_path(path: Path) -> Path:
+    """`path`, absolute and without links."""
+    real = Path(os.path.realpath(path))
+    if any(each.is_symlink() for each in (real, *real.parents)):
+        raise StratagemError(f"{path} is a link that leads back to itself. Choose another path.")
+    return real
+
+
+def check_holds_weights(folder: Path) -> None:
+    """Refuse a folder to which safetensors cannot write."""
+    try:
+        str(real_path(folder)).encode()
+    except UnicodeEncodeError:
+        raise StratagemError(
+            f"The path of {folder} is not UTF-8, which model files need. Choose another folder."
+        ) from None
+
+
+def checksum(path: Path) -> int:
+    total = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 24):
+            total = zlib.crc32(block, total)
+    return total
+
+
 def partial_path(path: Path) -> Path:
     """Where `path` is written until it is whole."""
     return path.with_name(f".{path.name}.partial")
@@ -43,11 +71,14 @@ def partial_path(path: Path) -> Path:
 def write_text(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = partial_path(path)
-    with partial.open("w", encoding="utf-8", newline="\n") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    try:
+        with partial.open("w", encoding="utf-8", newline="\n") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, document: Mapping[str, Any]) -> None:
@@ -57,7 +88,7 @@ def write_json(path: Path, document: Mapping[str, Any]) -> None:
 def read_json(path: Path, newest: int) -> dict[str, Any]:
     try:
         document = dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise StratagemError(f"{path} is damaged ({error}). Restore it from a copy.") from None
     check_format(document, newest, path)
     return document
@@ -82,8 +113,12 @@ def read_toml(path: Path, newest: int) -> dict[str, Any]:
 def parse_toml(text: str, newest: int, place: object) -> dict[str, Any]:
     try:
         document = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise StratagemError(f"{place} is not valid TOML: {error}. Correct that line.") from None
+    except RecursionError:
+        raise StratagemError(f"{place}: {TOO_DEEP}") from None
+    if is_too_deep(document):
+        raise StratagemError(f"{place}: {TOO_DEEP}")
     check_format(document, newest, place)
     return document
 
@@ -94,9 +129,13 @@ def new_folder(path: Path) -> Iterator[Path]:
     partial = partial_path(path)
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
+    by_umask = partial.stat().st_mode & 0o666
     try:
         yield partial
         for written in filter(Path.is_file, partial.rglob("*")):
+            # safetensors makes its files private. Some file systems have no modes.
+            with suppress(OSError):
+                written.chmod(by_umask)
             with written.open("r+b") as file:
                 os.fsync(file.fileno())
         shutil.rmtree(path, ignore_errors=True)

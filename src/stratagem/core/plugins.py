@@ -47,7 +47,7 @@ def load_plugin(spec: str, what: str) -> Any:
     search_current_folder()
     try:
         module = importlib.import_module(module_name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise StratagemError(
             f"Cannot import the {what} '{spec}': {type(error).__name__}: {error}. "
             "Check that the module is in the current folder or installed, and that it runs."

@@ -1,7 +1,9 @@
 """JSON over HTTP to a model server, with bounded concurrency and retries."""
 
 import asyncio
+import json
 import os
+from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -55,33 +57,50 @@ class Connection:
                 api_key=os.environ.get(self.key_env) or "none",
                 max_retries=self.retries,
                 timeout=openai.Timeout(self.timeout, connect=min(self.timeout, 30)),
+                http_client=_http_client(self.timeout),
             )
         client = self._client
         self._users += 1
         try:
             async with self._slots:
                 if body is None:
-                    return await client.get(path, cast_to=object)
-                return await client.post(path, body=body, cast_to=object)
+                    answer = await client.get(path, cast_to=object)
+                else:
+                    answer = await client.post(path, body=body, cast_to=object)
         except openai.APIStatusError as error:
             raise self._refusal(path, error.status_code, error.response.text) from None
-        except (openai.APIError, ValueError) as error:
+        except ValueError as error:
+            raise StratagemError(
+                f"A request to {self.url} cannot be sent: {error}. Check its text and settings."
+            ) from None
+        except openai.APIError as error:
             late = isinstance(error, openai.APITimeoutError)
             cause = f"did not reply in {self.timeout:g} s" if late else "gave no usable reply"
+            tries = f"{self.retries + 1} tries" if self.retries else "1 try"
             raise StratagemError(
-                f"The server at {self.url} {cause}, in {self.retries + 1} tries. Check that it is "
+                f"The server at {self.url} {cause}, in {tries}. Check that it is "
                 "running, then run the same command again; work that was stored is kept."
             ) from None
         finally:
             self._users -= 1
             if not self._users:
                 await client.close()
+        # A gateway that has already sent its 200 can only put an error in the body.
+        if isinstance(answer, dict) and answer.get("error") and not answer.get("choices"):
+            raise self._refusal(path, 200, json.dumps(answer["error"], ensure_ascii=False))
+        return answer
 
     async def models(self) -> list[dict[str, Any]]:
         listing = await self.call("/models" if self.url.endswith("/v1") else "/v1/models")
-        if not isinstance(listing, dict) or not listing.get("data"):
+        entries = listing.get("data") if isinstance(listing, dict) else None
+        if not (entries and isinstance(entries, list)):
             raise StratagemError(f"The server at {self.url} lists no model. Check the URL.")
-        return list(listing["data"])
+        if not all(isinstance(each, dict) and isinstance(each.get("id"), str) for each in entries):
+            raise StratagemError(
+                f"The server at {self.url} lists a model without an id. For a chat endpoint, add "
+                "::model=NAME to the URL."
+            )
+        return entries
 
     def _refusal(self, path: str, status: int, text: str) -> Refusal:
         if key := os.environ.get(self.key_env):
@@ -90,3 +109,26 @@ class Connection:
         if status in (401, 403):
             fix = f"Put a valid key in the environment variable {self.key_env}."
         return Refusal(f"{self.url}{path} answered {status}: {text:.300} {fix}", status, text)
+
+
+def _http_client(seconds: float) -> Any:
+    """A client whose timeout bounds a whole reply, and to which JSON that is cut short is a failed
+    read. The openai package retries both."""
+    import openai
+
+    class Client(openai.DefaultAsyncHttpxClient):
+        async def send(self, request: Any, **options: Any) -> Any:
+            # httpx or httpx2, by the release of openai.
+            http = import_module(type(request).__module__.partition(".")[0])
+            try:
+                async with asyncio.timeout(seconds):
+                    response = await super().send(request, **options | {"stream": False})
+                if response.is_success and "json" in response.headers.get("content-type", ""):
+                    response.json()
+            except TimeoutError:
+                raise http.ReadTimeout("The reply took too long.", request=request) from None
+            except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
+                raise http.ReadError("The reply is no whole JSON.", request=request) from None
+            return response
+
+    return Client()

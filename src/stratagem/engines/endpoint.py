@@ -161,6 +161,11 @@ class EndpointEngine(Engine):
         if begun and not asks_again and reply.only_reasoning and not reply.cut:
             # A parser that waits for the end of a thought takes a whole continuation for one.
             reply = replace(reply, text=reply.reasoning, reasoning="")
+        if reply.broken_by:
+            self._warn_once(
+                f"broke off a reply with the reason {reply.broken_by!r:.40}. Such replies count "
+                "as cut off."
+            )
         if reply.only_reasoning:
             self._warn_once(
                 "gave a reply with reasoning and no text. Reasoning counts against the cap, so "
@@ -233,7 +238,7 @@ class EndpointEngine(Engine):
     def _usage(self, reply: Reply, context: Sequence[Span]) -> tuple[int, int]:
         if reply.usage:
             return reply.usage
-        self._warn_once("reports no usage, so tokens are estimated.")
+        self._warn_once("reports no usage that can be right, so tokens are estimated.")
         texts = ("".join(span.text for span in context), reply.reasoning + reply.text)
         read, wrote = (-(-len(text.encode()) // _BYTES_IN_A_TOKEN) for text in texts)
         return read, wrote

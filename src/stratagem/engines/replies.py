@@ -8,6 +8,9 @@ from typing import Any, Self
 from stratagem.core.trajectory import Finish
 
 _SHORTEST_ECHO = 8
+_MOST_TOKENS = 2**22
+_NATURAL_ENDS = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete")
+_AT_CAP = ("length", "max_tokens")
 # A server without a reasoning parser leaves the thought in the text. The template may open it.
 _INLINE_THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)|(.*?)</think>", re.DOTALL)
 
@@ -19,7 +22,9 @@ class Reply:
     reasoned: bool = False
     """It holds reasoning, or spent tokens on reasoning that the server does not show."""
     cut: bool = False
-    """It reached the cap."""
+    """It reached the cap, or was broken off."""
+    broken_by: str | None = None
+    """A finish reason other than a natural end and the cap, such as content_filter."""
     stopped_by: tuple[Any, ...] = ()
     """The stop string or None, from a server that says which it was, as vLLM and SGLang do."""
     usage: tuple[int, int] | None = None
@@ -27,8 +32,10 @@ class Reply:
 
     @classmethod
     def read(cls, body: Any) -> Self:
-        choice, usage = body["choices"][0], body.get("usage") or {}
-        message, cut = choice["message"], choice.get("finish_reason") == "length"
+        choice, usage = body["choices"][0], _table(body.get("usage"))
+        message, reason = choice["message"], str(choice.get("finish_reason") or "stop").lower()
+        cut = reason not in _NATURAL_ENDS
+        broken_by = reason if cut and reason not in _AT_CAP else None
         content = message.get("content")
         text = _text(content)
         chunks = content if isinstance(content, list) else ()
@@ -37,15 +44,14 @@ class Reply:
         )
         if inline := not thought and _INLINE_THOUGHT.match(text):
             thought, text = (inline[1] or inline[2] or "").strip(), text[inline.end() :]
-        hidden = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
-        reasoned = bool(thought.strip() or hidden or (cut and not text))
-        tokens = None
-        if usage.get("completion_tokens") is not None:
-            tokens = int(usage.get("prompt_tokens") or 0), int(usage["completion_tokens"])
+        hidden = _count(_table(usage.get("completion_tokens_details")).get("reasoning_tokens"))
+        reasoned = bool(thought.strip() or hidden or (reason in _AT_CAP and not text))
+        read, wrote = map(_count, (usage.get("prompt_tokens") or 0, usage.get("completion_tokens")))
+        tokens = None if read is None or wrote is None else (read, wrote)
         named = tuple(choice[key] for key in ("stop_reason", "matched_stop") if key in choice)
         # The blank line after a thought would meet a stop string.
         text = text.lstrip("\n") if reasoned or inline else text
-        return cls(text, thought, reasoned, cut, named, tokens)
+        return cls(text, thought, reasoned, cut, broken_by, named, tokens)
 
     @property
     def only_reasoning(self) -> bool:
@@ -78,4 +84,18 @@ def _text(content: Any) -> str:
     """A string as it is, or the text chunks of a list."""
     if isinstance(content, dict):
         return _text(content.get("text")) if content.get("type", "text") == "text" else ""
-    return content if isinstance(content, str) else "".join(map(_text, content or ()))
+    text = content if isinstance(content, str) else "".join(map(_text, content or ()))
+    # JSON can hold half of a surrogate pair, which nothing can encode.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _table(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _count(value: Any) -> int | None:
+    """A count of tokens, or None if `value` cannot be one."""
+    try:
+        return int(value) if 0 <= int(value) <= _MOST_TOKENS else None
+    except (TypeError, ValueError, OverflowError):
+        return None

@@ -88,6 +88,13 @@ def empty_model(name: str, engine: EngineConfig) -> Any:
         return _kind(config).from_config(config, trust_remote_code=engine.trust_remote_code)
 
 
+def stored_dtype(name: str, engine: EngineConfig) -> torch.dtype:
+    """The dtype in which a model's config says that it is saved."""
+    with _explained(name):
+        config = _config(name, engine)
+    return config.dtype or config.get_text_config().dtype or torch.float32
+
+
 def _config(name: str, engine: EngineConfig) -> Any:
     return _pretrained(AutoConfig, name, trust_remote_code=engine.trust_remote_code)
 

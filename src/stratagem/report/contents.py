@@ -1,5 +1,6 @@
 """What a report shows of one run, finished or not, or of one evaluation."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,8 +13,11 @@ from stratagem.evaluation.comparison import before_and_after, compare_results
 from stratagem.methods.templaterl.library_file import parse_library
 from stratagem.report.changes import changes
 from stratagem.report.curves import thinned
-from stratagem.report.excerpts import evaluated, records, searched, trained
+from stratagem.report.excerpts import evaluated, records, searched
 from stratagem.report.findings import findings
+from stratagem.report.progress import progress
+from stratagem.report.rollouts import trained
+from stratagem.report.versus import final_stages
 
 _NEWEST_FORMAT = 1
 _PROBLEMS_SHOWN = 120
@@ -34,6 +38,8 @@ def run_contents(folder: Path, room: int) -> Document:
         elif table["kind"] in ("sft", "rl"):
             found["metrics"] = [flatten(each) for each in records(paths[stage] / "metrics.jsonl")]
             found["imitates"] = bool(table.get("imitation"))
+            if found["metrics"] and not found["done"]:
+                found["progress"] = progress(stage, summary, found["metrics"], paths[stage])
         stages.append(found)
 
     evaluations = [stage for stage in stages if stage.get("results")]
@@ -52,10 +58,8 @@ def run_contents(folder: Path, room: int) -> Document:
     marks = "".join("e" if s.get("results") else "t" * ("metrics" in s) for s in stages)
     ends = before_and_after(stages) if "t" in marks.strip("t") else []
     comparison = _comparison(ends)
-    for result in (result for stage in evaluations for result in stage["results"]):
-        del result["scores"]
     # Before the steps are thinned, which would hide a single bad one.
-    warnings = findings(stages)
+    warnings, library = findings(stages), _library(folder / "library.toml", stages)
     for stage in (stage for stage in stages if "metrics" in stage):
         stage |= thinned(stage["metrics"])
     return {
@@ -64,7 +68,8 @@ def run_contents(folder: Path, room: int) -> Document:
         "stages": stages,
         "comparison": comparison,
         "changes": changes(ends, paths, room),
-        "library": _library(folder / "library.toml"),
+        "library": library,
+        "final": final_stages(stages),
         "warnings": warnings,
     }
 
@@ -104,9 +109,21 @@ def _comparison(evaluations: Sequence[Mapping[str, Any]]) -> Document | None:
     return None
 
 
-def _library(file: Path) -> Document | None:
+def _library(file: Path, stages: Sequence[Document]) -> Document | None:
     """A library's actions and templates; None if it is invalid, as it may be during an edit."""
-    with suppress(StratagemError):
+    try:
         library = parse_library(read_text(file), file)
-        return library.model_dump(mode="json", include={"actions", "templates"})
-    return None
+    except StratagemError:
+        return None
+    document = library.model_dump(mode="json", include={"actions", "templates"})
+    # The file gets a stage's counts only as the stage ends.
+    counts = Counter[str]()
+    for step in (step for s in stages if not s["done"] for step in s.get("metrics", ())):
+        for key in (key for key in step if key.endswith(".rollouts")):
+            name = key.removesuffix(".rollouts")
+            counts[f"{name}.uses"] += step[key]
+            counts[f"{name}.successes"] += round(step[key] * step[f"{name}.hit_rate"])
+    for template in document["templates"]:
+        for key in ("uses", "successes"):
+            template[key] += counts[f"templates.{'>'.join(template['actions'])}.{key}"]
+    return document

@@ -7,14 +7,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from random import Random
 from typing import Any
 
 Record = dict[str, Any]
 
-_MOST_TRAJECTORIES = 600
+MOST_TRAJECTORIES = 600
 _LONGEST_SPAN = 12_000
-_READ_WHOLE_BYTES = 20_000_000
 _SEARCHES_SHOWN = 12
 _IMAGES_SHOWN = 150
 _SHOWN = (
@@ -28,31 +26,7 @@ def records(path: Path) -> Iterator[Record]:
     """The records of a JSONL file, skipping lines that are unfinished or damaged."""
     if path.is_file():
         with path.open("rb") as file:
-            yield from _parsed(file)
-
-
-def trained(folder: Path, room: int) -> Record:
-    path = folder / "trajectories.jsonl"
-    if not path.is_file():
-        return {}
-    size, random = path.stat().st_size, Random(0)
-    with path.open("rb") as file:
-        if size <= _READ_WHOLE_BYTES:
-            lines = file.readlines()
-            total = len(lines)
-        else:
-            # Take the line after a random offset, so that long lines are not favoured.
-            found = {}
-            for place in sorted(random.randrange(size) for _ in range(_MOST_TRAJECTORIES)):
-                file.seek(place)
-                file.readline()
-                start = file.tell()
-                found[start] = file.readline()
-            lines = [line for line in found.values() if line]
-            total = round(size * len(lines) / max(sum(map(len, lines)), 1))
-    drawn = random.sample(range(len(lines)), min(len(lines), _MOST_TRAJECTORIES))
-    shown = _within(room, (_shown(each, each) for each in _parsed(lines[at] for at in drawn)))
-    return _excerpt(folder, shown) | {"total": total, "estimated": size > _READ_WHOLE_BYTES}
+            yield from parsed(file)
 
 
 def evaluated(folder: Path, keys: Collection[str], room: int) -> Record:
@@ -64,9 +38,9 @@ def evaluated(folder: Path, keys: Collection[str], room: int) -> Record:
     with path.open("rb") as file:
         for total, line in enumerate(file, 1):
             key = first_attempt(line)
-            if key and (key in keys if keys else total <= _MOST_TRAJECTORIES):
+            if key and (key in keys if keys else total <= MOST_TRAJECTORIES):
                 lines.append((key, line))
-    shown = _samples(folder, [line for _, line in sorted(lines)[:_MOST_TRAJECTORIES]], room)
+    shown = _samples(folder, [line for _, line in sorted(lines)[:MOST_TRAJECTORIES]], room)
     return shown | {"total": total, "estimated": False}
 
 
@@ -92,23 +66,23 @@ def searched(folder: Path) -> list[Record]:
         (each for each in stored if each["tree"]["children"]), key=lambda each: not each["trace"]
     )
     return [
-        {key: each.get(key) for key in ("question", "trace", "tree", "kind", "reward")}
+        {key: each.get(key) for key in ("question", "gold", "trace", "tree", "kind", "reward")}
         for each in found[:_SEARCHES_SHOWN]
     ]
 
 
 def _samples(folder: Path, lines: Iterable[bytes], room: int) -> Record:
-    shown = (_shown(each, each["trajectories"][each.get("chosen", -1)]) for each in _parsed(lines))
-    return _excerpt(folder, _within(room, shown))
+    shown = (as_shown(each, each["trajectories"][each.get("chosen", -1)]) for each in parsed(lines))
+    return excerpt(folder, within(room, shown))
 
 
-def _parsed(lines: Iterable[bytes]) -> Iterator[Record]:
+def parsed(lines: Iterable[bytes]) -> Iterator[Record]:
     for line in lines:
         with suppress(ValueError):
             yield json.loads(line)
 
 
-def _shown(record: Mapping[str, Any], trajectory: Mapping[str, Any]) -> Record:
+def as_shown(record: Mapping[str, Any], trajectory: Mapping[str, Any]) -> Record:
     spans = [
         {"role": span["role"], "sampled": "finish" in span, "text": _cut(span["text"])}
         for span in trajectory["spans"][1:]
@@ -124,7 +98,7 @@ def _cut(text: str) -> str:
     return f"{text[:half]}\n[{len(text) - _LONGEST_SPAN:,} characters left out]\n{text[-half:]}"
 
 
-def _within(room: int, shown: Iterable[Record]) -> list[Record]:
+def within(room: int, shown: Iterable[Record]) -> list[Record]:
     kept = []
     for each in shown:
         kept.append(each)
@@ -133,7 +107,7 @@ def _within(room: int, shown: Iterable[Record]) -> list[Record]:
     return kept
 
 
-def _excerpt(folder: Path, shown: list[Record]) -> Record:
+def excerpt(folder: Path, shown: list[Record]) -> Record:
     names = dict.fromkeys(name for each in shown for name in each.get("images", ()))
     paths = (folder / "images" / Path(name).name for name in islice(names, _IMAGES_SHOWN))
     images = {

@@ -5,19 +5,22 @@ from statistics import fmean
 from typing import Any
 
 from stratagem.evaluation.replies import remarks
+from stratagem.report.progress import in_words
 
 Stage = Mapping[str, Any]
 
 _MOSTLY_WITHOUT_SIGNAL = 0.75
 _OFTEN = 0.2
+_ACCURACY_FELL = "Collapse. Rollout accuracy"
 _LARGEST_HEALTHY_GAP = 0.1
 
 
 def findings(stages: Sequence[Stage]) -> list[str]:
     found = []
-    if waiting := [stage["name"] for stage in stages if not stage["done"]]:
+    if waiting := next((stage for stage in stages if not stage["done"]), None):
+        where = f"{in_words(waiting['progress'])} " if "progress" in waiting else ""
         found.append(
-            f"This run has not finished '{waiting[0]}': it is still going, or was stopped. The "
+            f"This run has not finished '{waiting['name']}'. {where}If it was stopped, the "
             "command that began it resumes it."
         )
     for stage in stages:
@@ -25,6 +28,7 @@ def findings(stages: Sequence[Stage]) -> list[str]:
         messages = [*trained, *_of_results(stage.get("results", ()))]
         if fall := stage.get("collapse"):
             best = f"of step {fall['best_step']}" if fall["best_step"] else "that it began with"
+            messages = [text for text in messages if not text.startswith(_ACCURACY_FELL)]
             messages.insert(
                 0,
                 f"Collapse. The reward fell from {fall['peak']:.2f} to {fall['now']:.2f}. The best "

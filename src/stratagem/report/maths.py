@@ -7,10 +7,13 @@ from typing import Any
 
 from latex2mathml.converter import convert_to_element
 
-# elements.js cuts text by the same pattern. A dollar sign before a number and a word is a price.
+# The page cuts text by the same pattern. Prices stay text by Pandoc's rule: a closing dollar sign
+# has no space before it and no digit after it. "$ x $", as some models write it, is maths too.
 FORMULA = re.compile(
-    r"\$\$[^$]{1,600}\$\$|\$(?![\d.,]+[\s.,?]+[A-Za-z]{2})[^$\n]{1,300}\$|\\\([^\n]{1,300}?\\\)"
-    r"|\\\[[\s\S]{1,600}?\\\]|\\boxed\{(?:[^{}]|\{[^{}]*\}){0,200}\}"
+    r"\$\$[^$]{1,600}\$\$(?!\d)"
+    r"|(?<![\\\d])\$(?![\d.,]+[\s.,?]+[A-Za-z]{2})"
+    r"(?:(?!\s)[^$\n]{1,300}(?<![\s\\(])| (?![\d.,]+ [A-Za-z]{2})[^$\n]{1,300} )\$(?!\d)"
+    r"|\\\([^\n]{1,300}?\\\)|\\\[[\s\S]{1,600}?\\\]|\\boxed\{(?:[^{}]|\{[^{}]*\}){0,200}\}"
 )
 _MOST_FORMULAS = 6000
 _TAGS = (

@@ -24,6 +24,8 @@ class RolloutConfig(Config):
     """One for each reward; 1 by default."""
     reward_format: Literal["strings", "messages"] | None = None
     """How a reward function in TRL's form gets prompts and completions; guessed by default."""
+    reward_timeout: float = Field(default=1800, gt=0)
+    """The seconds in which a reward function has to score a step's rollouts."""
     length_valid: int | None = Field(default=None, ge=0)
     """The `length` reward is 0 up to this many tokens; half of prompt.max_tokens by default."""
     length_buffer: int | None = Field(default=None, ge=1)

@@ -58,6 +58,7 @@ def describe(groups: Sequence[Sequence[Summary]]) -> dict[str, Any]:
             name: {"rollouts": len(found), "hit_rate": fmean(found)}
             for name, found in sorted(hits.items())
         },
+        **({"reward_by_guidance": _by_guidance(rollouts)} if hits else {}),
         "no_reward": fmean(each.reward is None for each in rollouts),
         "entropy": _entropy(sampled),
         "entropy_by_role": {
@@ -69,6 +70,13 @@ def describe(groups: Sequence[Sequence[Summary]]) -> dict[str, Any]:
         "no_answer": fmean(each.status == "no_answer" for each in rollouts),
         **({"verifier_errors": errors} if errors else {}),
         "timeouts": fmean(each.status == "timeout" for each in rollouts),
+    }
+
+
+def _by_guidance(rollouts: Sequence[Summary]) -> dict[str, float | None]:
+    return {
+        "guided": _mean(each.reward for each in rollouts if each.template),
+        "unguided": _mean(each.reward for each in rollouts if not each.template),
     }
 
 

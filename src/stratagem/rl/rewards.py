@@ -2,11 +2,14 @@
 
 import logging
 import math
+import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from stratagem.core.errors import StratagemError, suggest
+from stratagem.core.interrupts import Interrupted, ticking
 from stratagem.core.prompts import Prompter
 from stratagem.methods.e2c.format import sections
 from stratagem.rl.config import RolloutConfig
@@ -17,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 NEED_ANSWERS = ("answer", "adherent_answer")
 _INSTRUCTION_WEIGHT = 0.1
+_SECONDS_BEFORE_NOTICE = 60
 
 # Not async, since a user's function may start an event loop of its own.
 RewardFn = Callable[[Sequence[Rollout]], list[float | None]]
@@ -26,6 +30,41 @@ RewardFn = Callable[[Sequence[Rollout]], list[float | None]]
 class Reward(NamedTuple):
     function: RewardFn
     weight: float
+
+
+@dataclass(slots=True)
+class _Limited:
+    """A user's reward function under a time limit. The first long wait for it is announced."""
+
+    function: RewardFn
+    name: str
+    seconds: float
+    announced: bool = False
+
+    def __call__(self, rollouts: Sequence[Rollout]) -> list[float | None]:
+        started, late = time.monotonic(), False
+
+        def tick() -> None:
+            nonlocal late
+            if late := (spent := time.monotonic() - started) > self.seconds:
+                raise Interrupted
+            if spent > _SECONDS_BEFORE_NOTICE and not self.announced:
+                self.announced = True
+                logger.warning("Still waiting for the reward function '%s'.", self.name)
+
+        try:
+            with ticking(tick):
+                scores = self.function(rollouts)
+        except (Interrupted, StratagemError):
+            if not late:
+                raise
+        # The function may have caught the interruption, and returned something.
+        if late:
+            raise StratagemError(
+                f"The reward function '{self.name}' did not return in {self.seconds:g} s. Fix it, "
+                "or raise the stage's reward_timeout; the same command resumes."
+            )
+        return scores
 
 
 def load_rewards(config: RolloutConfig, prompter: Prompter) -> dict[str, Reward]:
@@ -42,7 +81,8 @@ def load_rewards(config: RolloutConfig, prompter: Prompter) -> dict[str, Reward]
     for at, spec in enumerate(config.rewards):
         if not isinstance(spec, str) or ":" in spec:
             own = load_reward(spec, config.reward_format)
-            name, function = own.name, partial(_call_user, own, prompter)
+            name, call = own.name, partial(_call_user, own, prompter)
+            function: RewardFn = _Limited(call, name, config.reward_timeout)
         elif spec in built_in:
             name, function = spec, partial(_each, built_in[spec])
         else:

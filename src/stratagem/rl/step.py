@@ -1,5 +1,6 @@
 """One RL step: sample, reward, compute advantages, update. The objective is `trainer.losses`."""
 
+import operator
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -12,14 +13,14 @@ from stratagem.core.progress import Stopwatch
 from stratagem.core.sampler import Engine
 from stratagem.core.seeds import derive_seed
 from stratagem.core.tasks import all_of, run_sync
-from stratagem.core.training import Metrics, RLTrainer
+from stratagem.core.training import Metrics, RLTrainer, TrainingSample
 from stratagem.methods.base import Method
 from stratagem.rl.advantages import compute_advantages, has_nonzero_advantage
 from stratagem.rl.config import RolloutConfig
 from stratagem.rl.lookahead import Lookahead, Place, Programs
 from stratagem.rl.rewards import Reward, assign_rewards
 from stratagem.rl.rollouts import Group, group_seeds, sample_group, sample_groups
-from stratagem.rl.samples import to_samples
+from stratagem.rl.samples import Demonstrate, demonstration, to_samples
 from stratagem.verifiers import Grader
 
 
@@ -46,10 +47,14 @@ class RLStep:
     config: RolloutConfig
     run: Callable[[Coroutine[Any, Any, Any]], Any] = run_sync
     """Runs a coroutine. The training loop passes a runner that a signal can interrupt."""
+    call: Callable[[Callable[[], None]], None] = operator.call
+    """Likewise, for a plain function."""
     lookahead: Lookahead | None = None
     """In asynchronous RL, the method's sampler."""
     end_of_turn: int | None = None
     """The token that imitation teaches after an answer."""
+    demonstrate: Demonstrate | None = None
+    """What imitation falls back on, in a group without a right rollout."""
     timer: Stopwatch = field(default_factory=Stopwatch)
     first_draws: list[Group] = field(default_factory=list)
     """The last step's groups before any resampling, which unbiased metrics need."""
@@ -59,10 +64,7 @@ class RLStep:
         self.sync_weights()
         groups = self.collect_groups(batch)
         self.update_method(groups)
-        samples = [
-            to_samples(group, compute_advantages(group, self.config), self.config, self.end_of_turn)
-            for group in groups
-        ]
+        samples = [self._samples(g, derive_seed(*batch.seed, at)) for at, g in enumerate(groups)]
         rate, ahead = lr(), self.lookahead
         with ahead.in_background(self._programs(batch.later)) if ahead else nullcontext():
             return groups, self.trainer.train_step(samples, rate)
@@ -102,6 +104,13 @@ class RLStep:
         everywhere = ranks.gather_in_order(observed)
         self.method.learn([each for group in everywhere for each in group if each is not None])
 
+    def _samples(self, group: Group, seed: int) -> list[TrainingSample]:
+        config, end = self.config, self.end_of_turn
+        samples = to_samples(group, compute_advantages(group, config), config, end)
+        if self.demonstrate and config.imitation:
+            samples += demonstration(group, self.demonstrate, seed, config.imitation, end)
+        return samples
+
     async def _first_draws(self, batch: Batch) -> list[Group]:
         own = {
             place: partial(sample_group, self.method, self.grader, problem, seeds)
@@ -131,5 +140,6 @@ class RLStep:
         with self.timer("sample"):
             groups: list[Group] = self.run(sampling)
         with self.timer("grade"):
-            assign_rewards([rollout for group in groups for rollout in group], self.rewards)
+            rollouts = [rollout for group in groups for rollout in group]
+            self.call(partial(assign_rewards, rollouts, self.rewards))
         return groups

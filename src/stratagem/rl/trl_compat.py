@@ -60,7 +60,7 @@ class UserReward:
                 scores = self._call_as_trl(_columns(problems, response_ids), prompts, responses)
         except StratagemError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise StratagemError(
                 f"The reward function '{self.name}' raised {type(error).__name__}: {error}"
                 f"{_origin(error)}. Fix it, or return None where it does not apply."
@@ -157,7 +157,7 @@ def _awaited(results: list[Any]) -> list[Any]:
     return run_sync(gather()) if inspect.isawaitable(results[0]) else results
 
 
-def _origin(error: Exception) -> str:
+def _origin(error: BaseException) -> str:
     assert error.__traceback__
     frames = inspect.getinnerframes(error.__traceback__, context=0)
     return f" ({frames[-1].filename}, line {frames[-1].lineno})"

@@ -9,6 +9,7 @@ from typing import Any
 from stratagem.core import ranks
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed
+from stratagem.methods.templaterl.demonstrations import Demonstrations
 from stratagem.runs.engines import Models
 from stratagem.runs.folder import RunFolder
 from stratagem.runs.forecast import Forecast
@@ -57,7 +58,10 @@ def run_stage(
             kinds = ("rl", "library") if stage.needs_library else ("rl",)
             done = ranks.on_rank_zero(folder.summary)["stages"].values()
             spent = sum(each.get("sampled_tokens", 0) for each in done if each["kind"] in kinds)
-            return run_rl(stage, training, models, data.train, folder.library, source, spent)
+            shown = None
+            if stage.imitation and stage.method == "templates" and (journal := folder.search()):
+                shown = Demonstrations(journal, data.seeds, prompter)
+            return run_rl(stage, training, models, data.train, folder.library, source, spent, shown)
         case EvalStage():
             named = data.eval if stage.split == "eval" else {"validation": data.validation}
             return run_evaluation(stage, context, models, named, folder.library)

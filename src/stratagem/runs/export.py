@@ -9,43 +9,58 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save_file
 
-from stratagem.core.errors import StratagemError
-from stratagem.core.files import new_folder, write_json, write_text
+from stratagem.core.errors import StratagemError, suggest
+from stratagem.core.files import check_holds_weights, new_folder, real_path, write_json, write_text
+from stratagem.methods.templaterl.library_file import load_library
 from stratagem.models.devices import EngineConfig
-from stratagem.models.loading import save_tokenizer
+from stratagem.models.hub import split_revision
+from stratagem.models.integrity import check_files, check_model_folder
+from stratagem.models.loading import quiet_transformers, read_model, save_tokenizer, stored_dtype
 from stratagem.runs.card import model_card
 from stratagem.runs.folder import RunFolder
-from stratagem.runs.origin import EXPORT_FILE, EXPORT_FORMAT, find_origin
+from stratagem.runs.origin import EXPORT_FILE, EXPORT_FORMAT, base_of, find_origin
 
 _ADAPTER_WEIGHTS, _ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
+_DTYPES = ("float32", "bfloat16", "float16", "base")
 
 
-def export(run: str | Path, target: str | Path, *, adapter: bool = False) -> Path:
-    """Write a run's trained model, or its LoRA adapter, to the new folder `target`."""
-    source, target = Path(run), Path(target)
-    if not RunFolder(source).exists:
-        raise StratagemError(f"{source} is not a run folder. Give the --out folder of a run.")
-    origin, summary = find_origin(source), RunFolder(source).summary()
-    trained = {name: each for name, each in summary["stages"].items() if "model" in each}
-    if not trained:
-        raise StratagemError(f"The run in {source} trained nothing, so it has no model to export.")
+def export(
+    run: str | Path, target: str | Path, *, adapter: bool = False, dtype: str = "float32"
+) -> Path:
+    """Write a run's trained model, or its LoRA adapter, to the new folder `target`.
+
+    `dtype` is float32, bfloat16, float16, or `base` for that of the model that the run began with.
+    """
+    source, target = RunFolder(Path(run)), Path(target)
+    if not source.exists:
+        raise StratagemError(f"{run} is not a run folder. Give the --out folder of a run.")
+    if dtype not in _DTYPES:
+        raise StratagemError(f"There is no dtype '{dtype}'. {suggest(dtype, _DTYPES)}")
+    origin, summary = find_origin(run), source.summary()
+    adapters = _adapters(source, wanted=adapter)
+    check_holds_weights(target)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise StratagemError(f"{target} exists and is not empty. Choose a new folder.")
-    in_full = [name for name, each in trained.items() if "adapter" not in each]
-    if adapter and in_full:
-        raise StratagemError(
-            f"The stage '{in_full[0]}' trained all weights, so no adapter leads to this model. "
-            "Leave out --adapter."
-        )
-    with new_folder(target.resolve()) as folder:
+    trust = summary["recipe"]["engine"]["trust_remote_code"]
+    engine = EngineConfig(device="cpu", trust_remote_code=trust)
+    check_model_folder(Path(origin.weights), weights=not adapter)
+    prompter = origin.prompter(origin.prompt, engine)
+    if origin.library:
+        load_library(origin.library)
+    base = base_of(source).weights if adapter or dtype == "base" else ""
+    format = stored_dtype(base, engine) if dtype == "base" else getattr(torch, dtype)
+
+    with new_folder(real_path(target)) as folder:
         if adapter:
-            adapters = [source / each["adapter"] for each in trained.values()]
-            _join_adapters(adapters, folder, summary.get("model_commit"))
-            trust = summary["recipe"]["engine"]["trust_remote_code"]
-            engine = EngineConfig(trust_remote_code=trust)
-            save_tokenizer(origin.prompter(origin.prompt, engine), folder)
-        else:
+            _join_adapters(adapters, folder, base, format)
+            save_tokenizer(prompter, folder)
+        elif format == torch.float32:
+            mode = folder.stat().st_mode
             shutil.copytree(origin.weights, folder, dirs_exist_ok=True)
+            folder.chmod(mode)
+        else:
+            _save_as(format, origin.weights, engine, folder)
+            save_tokenizer(prompter, folder)
         prompt = origin.prompt.model_dump(exclude_none=True)
         write_json(
             folder / EXPORT_FILE,
@@ -54,13 +69,39 @@ def export(run: str | Path, target: str | Path, *, adapter: bool = False) -> Pat
         )
         if origin.library:
             shutil.copy(origin.library, folder / "library.toml")
-        write_text(
-            folder / "README.md", model_card(target.resolve().name, summary, origin, adapter)
-        )
+        card = model_card(real_path(target).name, source, origin, adapter, format)
+        write_text(folder / "README.md", card)
     return target
 
 
-def _join_adapters(folders: Sequence[Path], target: Path, commit: str | None = None) -> None:
+def _adapters(run: RunFolder, wanted: bool) -> list[Path]:
+    """The adapters that lead to a run's model, if `wanted`. Raises if it has no such thing."""
+    trained = {name: each for name, each in run.summary()["stages"].items() if "model" in each}
+    if not trained:
+        raise StratagemError(
+            f"The run in {run.path} trained nothing, so it has no model to export."
+        )
+    if not wanted:
+        return []
+    if in_full := [name for name, each in trained.items() if "adapter" not in each]:
+        raise StratagemError(
+            f"The stage '{in_full[0]}' trained all weights, so no adapter leads to this model. "
+            "Leave out --adapter."
+        )
+    folders = [run.path / each["adapter"] for each in trained.values()]
+    check_files(folder / name for folder in folders for name in (_ADAPTER_CONFIG, _ADAPTER_WEIGHTS))
+    return folders
+
+
+def _save_as(dtype: torch.dtype, weights: str, engine: EngineConfig, target: Path) -> None:
+    model = read_model(weights, engine, dtype)
+    if not all(parameter.isfinite().all() for parameter in model.parameters()):
+        raise StratagemError(f"Some weights are not finite in {dtype}. Choose another --dtype.")
+    with quiet_transformers():
+        model.save_pretrained(target)
+
+
+def _join_adapters(folders: Sequence[Path], target: Path, base: str, dtype: torch.dtype) -> None:
     """Concatenate successive stages' LoRA adapters into one for the run's base model. Its rank is
     the sum of theirs."""
     configs = [json.loads((folder / _ADAPTER_CONFIG).read_bytes()) for folder in folders]
@@ -68,12 +109,13 @@ def _join_adapters(folders: Sequence[Path], target: Path, commit: str | None = N
     joined = {}
     for name, example in {name: t for tensors in stages for name, t in tensors.items()}.items():
         parts = [_factor(name, example, *stage) for stage in zip(stages, configs, strict=True)]
-        joined[name] = torch.cat(parts, dim=0 if ".lora_A." in name else 1)
+        joined[name] = torch.cat(parts, dim=0 if ".lora_A." in name else 1).to(dtype)
     save_file(joined, target / _ADAPTER_WEIGHTS, metadata={"format": "pt"})
     rank = sum(config["r"] for config in configs)
     modules = sorted({module for config in configs for module in config["target_modules"]})
     changes = {"r": rank, "lora_alpha": rank, "target_modules": modules}
-    changes |= {"revision": commit} if commit else {}
+    name, commit = split_revision(base)
+    changes |= {"base_model_name_or_path": name} | ({"revision": commit} if commit else {})
     write_json(target / _ADAPTER_CONFIG, configs[0] | changes)
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from stratagem.core import dates
 from stratagem.core.config import differences, flatten
 from stratagem.core.errors import StratagemError
-from stratagem.core.files import read_json, write_json, write_text
+from stratagem.core.files import check_holds_weights, read_json, write_json, write_text
 from stratagem.core.prompts import PromptFormat
 from stratagem.core.version import installed_version
 
@@ -28,7 +28,7 @@ _PACKAGES = ("stratagem", "torch", "transformers", "tokenizers", "math-verify", 
 _FREE_KEYS = (
     *("engine.device", "engine.max_rows", "engine.cache_gb", "engine.trust_remote_code"),
     *("engine.sampler", "vllm.servers", "vllm.weights", "vllm.memory", "vllm.timeout", "trackers"),
-    *("vllm.context", ".keep", ".final_checkpoints"),
+    *("vllm.context", ".keep", ".final_checkpoints", ".reward_timeout"),
     *(".micro_batch_tokens", ".gradient_checkpointing", ".checkpoint_every", ".logged_problems"),
 )
 _LENGTHS = ("steps", "epochs", "tokens")
@@ -63,7 +63,11 @@ class RunFolder:
         done, grown = (self.summary()["stages"], self._grown(recipe)) if self.exists else ((), None)
         return [name for name in takewhile(lambda n: n != grown, recipe.stages) if name in done]
 
+    def has_work(self) -> bool:
+        return self.exists and any(map(self._started, self._stored()["stages"]))
+
     def check_is_ours(self) -> None:
+        check_holds_weights(self.path)
         names = (p.name for p in self.path.glob("*") if p != self.base_model)
         is_new = self.path.is_dir() and all(name[0] == "." for name in names)
         if self.path.exists() and not (is_new or self.exists):
@@ -103,7 +107,8 @@ class RunFolder:
                     f"{self.path} began. Choose another --out folder, or put the old data back."
                 )
 
-    def begin(self, recipe: "Recipe", data: Mapping[str, Any], commit: str | None = None) -> None:
+    def begin(self, recipe: "Recipe", data: Mapping[str, Any], model: Mapping[str, Any]) -> None:
+        """`model` identifies the first weights: by a hub commit, or by a folder and checksums."""
         versions = {name: installed_version(name) for name in _PACKAGES}
         versions["python"] = platform.python_version()
         summary = {"format": FORMAT, "versions": versions, "stages": {}}
@@ -111,8 +116,7 @@ class RunFolder:
             summary = self.summary()
             if grown := self._grown(recipe):
                 self._reopen(grown, summary)
-        summary.pop("model_commit", None)
-        summary |= {"model_commit": commit} if commit else {}
+        summary = {k: v for k, v in summary.items() if not k.startswith("model_")} | dict(model)
         summary.setdefault("date", dates.today())
         write_json(self._summary, summary | {"data": data, "recipe": recipe.document()})
         write_text(self.recipe, recipe.toml())
@@ -153,6 +157,11 @@ class RunFolder:
         stages = [each for each in self.summary()["stages"].values() if "examples" in each]
         stages = [each for each in stages if not (whole and each["mode"] == "plans_only")]
         return self.path / stages[-1]["examples"] if stages else None
+
+    def search(self) -> Path | None:
+        """The journal of the last library stage that is done. It is absent if none searched."""
+        names = [n for n, each in self.summary()["stages"].items() if each["kind"] == "library"]
+        return self.path / names[-1] / "search.jsonl" if names else None
 
     def last_evaluation(self) -> Path:
         names = [n for n, results in self.summary()["stages"].items() if results["kind"] == "eval"]

@@ -1,4 +1,4 @@
-"""Building, extending and joining libraries outside a recipe."""
+"""Building and extending libraries outside a recipe."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -15,9 +15,14 @@ from stratagem.core.tasks import for_each, run_sync
 from stratagem.core.trajectory import Span, Trajectory
 from stratagem.data import expand_sources, load_problems
 from stratagem.methods.e2c.examples import Example
-from stratagem.methods.templaterl.changes import grown, merged
+from stratagem.methods.templaterl.changes import grown
 from stratagem.methods.templaterl.library import STARTER
-from stratagem.methods.templaterl.library_file import library_text, parse_library, save_library
+from stratagem.methods.templaterl.library_file import (
+    check_free,
+    library_text,
+    parse_library,
+    save_library,
+)
 from stratagem.methods.templaterl.library_updater import LibraryUpdater
 from stratagem.methods.templaterl.retrieval import RetrievalConfig
 from stratagem.methods.templaterl.search_config import SearchConfig
@@ -53,7 +58,7 @@ def build_library(
     `overrides` takes `seed`, a library stage's keys, and a recipe's `prompt.` and `engine.`.
     An interrupted call resumes.
     """
-    _check_free(file := Path(out))
+    check_free(file := Path(out))
     named = {"seeds": limit, "prompt.max_tokens": max_tokens}
     settings = read_settings(_Settings, named, overrides or {})
     origin = find_origin(model, tokenizer)
@@ -86,7 +91,7 @@ def update_library(
 ) -> tuple[int, int]:
     """Mine the data's plans, or else its solutions: by `model`, or by keywords without one.
     Returns how many were mined, and how many templates are new."""
-    _check_free(out, file)
+    check_free(out, file)
     settings = read_settings(_UpdateSettings, {}, overrides)
     texts = [library_text(file)] if file else []
     library = parse_library(texts[0], file) if file else STARTER.but(templates=())
@@ -122,22 +127,7 @@ def update_library(
     return len(worked), sum(template.name not in known for template in updated.templates)
 
 
-def merge_libraries(first: Path, second: Path, out: Path) -> dict[str, str]:
-    """Merge two library files into `out`. Returns the second's renamed actions."""
-    _check_free(out, first, second)
-    texts = [library_text(first), library_text(second)]
-    library, renamed = merged(*map(parse_library, texts, (first, second)))
-    save_library(library, out, *texts)
-    return renamed
-
-
 def _worked(problem: Problem) -> Trajectory:
     example = Example.of(problem)
     text = example.execution or example.solution or example.plan
     return Trajectory(problem, (Span(role="step", ids=(), text=text),), plan=example.plan or None)
-
-
-def _check_free(out: Path, *inputs: Path | None) -> None:
-    """Raise if `out` exists, unless it is one of `inputs`, which asks for an update in place."""
-    if out.is_dir() or (out.exists() and out.resolve() not in [p.resolve() for p in inputs if p]):
-        raise StratagemError(f"{out} exists, and may hold your edits. Choose another --out file.")

@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 
 from stratagem.core.config import parse
 from stratagem.core.errors import StratagemError
-from stratagem.core.files import read_json
+from stratagem.core.files import read_json, real_path
 from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.data.options import split_source
 from stratagem.engines.connection import check_url
@@ -19,6 +19,7 @@ from stratagem.engines.endpoint import EndpointConfig, EndpointPrompter
 from stratagem.models.devices import EngineConfig
 from stratagem.models.hub import commit_of, current_commit, is_hub_id, pinned
 from stratagem.models.loading import load_prompter, make_prompter
+from stratagem.runs.base_model import check_weights, find_folder, folder_record
 from stratagem.runs.folder import TRAINING_KINDS, RunFolder
 from stratagem.stages.context import IN_MEMORY
 
@@ -91,6 +92,47 @@ def commit_for_run(origin: Origin, model: str, run: RunFolder | None) -> str | N
     return None if origin.endpoint else current_commit(origin.weights)
 
 
+def base_of(run: RunFolder) -> Origin:
+    """The model that a run began with."""
+    summary = run.summary()
+    if (model := summary["recipe"]["model"]) == IN_MEMORY:
+        return find_origin(real_path(run.base_model))
+    if not (folder := find_folder(run.path, summary)):
+        return find_origin(pinned(model, summary.get("model_commit")))
+    origin = find_origin(folder)
+    check_weights(run.path, summary, origin.weights)
+    return origin
+
+
+def located(origin: Origin, model: str, run: RunFolder | None) -> Origin:
+    """The `origin` of a recipe's `model`, as the run finds it on disk if it was given in Python or
+    from another directory."""
+    if origin.weights == IN_MEMORY:
+        if not (run and run.base_model.is_dir()):
+            raise StratagemError(
+                f"The model is {IN_MEMORY}. Set model to that run's base.model folder."
+            )
+        return Origin(str(run.base_model))
+    folder = _elsewhere(model, run)
+    return find_origin(folder) if folder else origin
+
+
+def record_for_run(origin: Origin, model: str, run: RunFolder) -> dict[str, Any]:
+    """What identifies a local model. Raises if the run's work so far rests on other weights."""
+    record = folder_record(str(_elsewhere(model, run) or model), origin.weights)
+    if run.has_work():
+        check_weights(run.path, run.summary(), origin.weights, record.get("model_checksums"))
+    return record
+
+
+def _elsewhere(model: str, run: RunFolder | None) -> Path | None:
+    """The folder that the run knows `model` by, if there is none of that name here."""
+    if not (run and run.exists) or Path(model).expanduser().is_dir():
+        return None
+    summary = run.summary()
+    return find_folder(run.path, summary) if summary["recipe"]["model"] == model else None
+
+
 def _of_endpoint(written: str) -> Origin:
     """Read `URL::key=value,key=value`. The value of extra_body is JSON, with commas of its own."""
     parts = _URL.fullmatch(written)
@@ -101,7 +143,7 @@ def _of_endpoint(written: str) -> Origin:
             extra["extra_body"], end = json.JSONDecoder().raw_decode(options, found.end())
             if options[end:].strip()[:1] not in ("", ",") or _EXTRA_BODY.search(options, end):
                 raise ValueError("more follows it")
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise StratagemError(
                 f"{url}: extra_body is not one JSON object ({str(error).partition(':')[0]}). Write "
                 """it as in 'URL::extra_body={"reasoning_effort": "low"}', with the quotes."""
@@ -149,11 +191,9 @@ def _of_run(run: RunFolder) -> Origin:
                 "command that began it."
             )
     prompt = parse(PromptFormat, recipe["prompt"], str(run.path / "summary.json"), "prompt")
-    base = run.base_model if recipe["model"] == IN_MEMORY else recipe["model"]
-    if is_hub_id(str(base)):
-        base = pinned(str(base), summary.get("model_commit"))
+    trained = run.trained_model()
     return replace(
-        find_origin(run.trained_model() or base),
+        Origin(str(trained)) if trained else base_of(run),
         prompt=run.taught(prompt),
         library=_if_there(run.library),
         examples=run.examples(whole=True),

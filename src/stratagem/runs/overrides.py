@@ -7,6 +7,7 @@ from typing import Any
 
 from stratagem.core.config import Config
 from stratagem.core.errors import StratagemError
+from stratagem.core.nesting import MAX_NESTING, TOO_DEEP, is_too_deep
 
 _QUOTED_DEFAULT = ('"default"', "'default'")
 
@@ -18,7 +19,13 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not equals or not key.strip():
             raise StratagemError(f"--set takes KEY=VALUE, as in seed=1, not '{assignment}'.")
-        overrides[key.strip()] = _value(text)
+        try:
+            overrides[key.strip()] = value = _value(text)
+            too_deep = is_too_deep(value)
+        except RecursionError:
+            too_deep = True
+        if too_deep:
+            raise StratagemError(f"--set {key:.80}: {TOO_DEEP}")
     return overrides
 
 
@@ -28,7 +35,7 @@ def _value(text: str) -> Any:
     if text.startswith(("[", "{", '"', "'")):
         try:
             return tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
+        except ValueError:
             pass
     return text
 
@@ -38,6 +45,8 @@ def apply_overrides(document: Mapping[str, Any], overrides: Mapping[str, Any]) -
     result = dict(document)
     for key, value in overrides.items():
         *parents, last = key.split(".")
+        if len(parents) > MAX_NESTING:
+            raise StratagemError(f"{key:.80}: {TOO_DEEP}")
         table = result
         for parent in parents:
             child = table.get(parent, {})

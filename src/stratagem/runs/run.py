@@ -24,7 +24,7 @@ from stratagem.runs.dispatch import run_stage
 from stratagem.runs.engines import check_engine
 from stratagem.runs.folder import RunFolder
 from stratagem.runs.forecast import Forecast, find_cluster
-from stratagem.runs.origin import Origin, commit_for_run, find_origin
+from stratagem.runs.origin import Origin, commit_for_run, find_origin, located, record_for_run
 from stratagem.runs.resolve import resolve_recipe
 from stratagem.runs.sources import Sources
 from stratagem.runs.validation import validate_recipe
@@ -69,7 +69,7 @@ def run(
         stack.enter_context(dates.keeping(ranks.on_rank_zero(folder.date)))
         if given and given.model is not None:
             ranks.on_rank_zero(partial(_store_model, given, folder, resolved.engine))
-        origin = _stored_if_loaded(origin, folder)
+        origin = located(origin, resolved.model, folder)
         commit = ranks.on_rank_zero(partial(commit_for_run, origin, resolved.model, folder))
         origin = origin.at(commit)
         sources = Sources(origin.prompter(resolved.prompt, resolved.engine), grader, resolved.seed)
@@ -83,11 +83,12 @@ def run(
 
         def begin() -> None:
             folder.check(resolved, data.audits)
+            identity = record_for_run(origin, resolved.model, folder)
             stack.enter_context(locked(folder.path))
             for name in (finished := folder.finished(resolved)):
                 _drop_checkpoints(folder.path / name, resolved.stages[name])
             check_free_disk(folder.path, forecast.disk, finished)
-            folder.begin(resolved, data.audits, commit)
+            folder.begin(resolved, data.audits, {"model_commit": commit} if commit else identity)
             if library and not folder.library.exists():
                 copy_library(library, folder.library)
 
@@ -130,7 +131,7 @@ def dry_run(
         # A cluster's recipe may be checked on a laptop.
         logger.warning("%s", error)
     folder = RunFolder(out) if out else None
-    origin = _stored_if_loaded(origin, folder)
+    origin = located(origin, resolved.model, folder)
     origin = origin.at(commit_for_run(origin, resolved.model, folder))
     with Grader() as grader:
         sources = Sources(origin.prompter(resolved.prompt, resolved.engine), grader, resolved.seed)
@@ -158,16 +159,6 @@ def _store_model(given: Origin, folder: RunFolder, engine: EngineConfig) -> None
             f"The run in {folder.path} began with other weights. Choose another folder, or give "
             "the same model to resume."
         )
-
-
-def _stored_if_loaded(origin: Origin, folder: RunFolder | None) -> Origin:
-    if origin.weights != IN_MEMORY:
-        return origin
-    if not (folder and folder.base_model.is_dir()):
-        raise StratagemError(
-            f"The model is {IN_MEMORY}. Set model to that run's base.model folder."
-        )
-    return Origin(str(folder.base_model))
 
 
 def _drop_checkpoints(folder: Path, stage: object) -> None:

@@ -40,11 +40,16 @@ class Relay:
 
 @dataclass(frozen=True, slots=True)
 class Relayed:
-    """Wraps the sampler of a single chain, to stream its text as it is generated."""
+    """Wraps the sampler of a single chain, to stream its text and end at the client's stop."""
 
     sampler: Sampler
     relay: Relay
 
     async def sample(self, context: Sequence[Span], params: SamplingParams) -> Span:
         self.relay.catch_up("".join(span.text for span in context[1:]))
-        return await self.sampler.sample(context, replace(params, listener=self.relay.add))
+        if self.relay.stopped:
+            return Span(role="step", ids=(), finish="stop", context_tokens=0)
+        stop = (*params.stop, *self.relay.stops)
+        return await self.sampler.sample(
+            context, replace(params, stop=stop, listener=self.relay.add)
+        )

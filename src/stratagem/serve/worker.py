@@ -5,11 +5,13 @@ import re
 import secrets
 import threading
 from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from stratagem.core.errors import StratagemError
+from stratagem.core.problem import Problem
 from stratagem.evaluation.config import Setting
 from stratagem.runs.solver import Solver
 from stratagem.serve.protocol import ApiError, ChatRequest
@@ -18,6 +20,8 @@ from stratagem.strategies import STRATEGIES, Attempt
 from stratagem.strategies.solution import describe
 
 T = TypeVar("T")
+
+_SHORT_CHARACTERS = 8192
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +61,7 @@ class Worker(Solver):
         self.tools = self._tools
         name = Path(model).resolve().name if Path(model).is_dir() else model
         self.name = str(self._model.conditions.get("model", name))
+        self._long_prompts = ThreadPoolExecutor(1)
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
@@ -66,7 +71,7 @@ class Worker(Solver):
 
     async def prepare(self, request: ChatRequest, send: Callable[[str], None]) -> Job:
         try:
-            setting, problem = self._requested(request), self._problem(request.problem())
+            setting, problem = self._requested(request), await self._checked(request)
         except StratagemError as error:
             raise ApiError(400, str(error).removeprefix("Options, ")) from None
         writer, relay = self.tools.writer, Relay(send, request.stops)
@@ -77,6 +82,14 @@ class Worker(Solver):
         seed = secrets.randbits(63) if request.seed is None else request.seed
         attempt = self._attempt(problem, setting, replace(self.tools, writer=writer), seed)
         return Job(attempt, setting.strategy, relay)
+
+    async def _checked(self, request: ChatRequest) -> Problem:
+        """A request's problem. Long ones are tokenised in turn, outside the model's thread."""
+        if sum(len(message.text) for message in request.messages) > _SHORT_CHARACTERS:
+            return await self._loop.run_in_executor(
+                self._long_prompts, lambda: self._problem(request.problem())
+            )
+        return self._problem(request.problem())
 
     def _requested(self, request: ChatRequest) -> Setting:
         """The setting that a request asks for, in its fields or as model=NAME:STRATEGY@BUDGET."""

@@ -1,5 +1,6 @@
 """The library stage: MCTS on seed problems builds the template library."""
 
+import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,6 +14,7 @@ from stratagem.methods.templaterl.build import LibraryBuilder
 from stratagem.methods.templaterl.library import Library
 from stratagem.methods.templaterl.library_file import library_text, load_library, save_library
 from stratagem.methods.templaterl.library_watcher import adopted_copy
+from stratagem.methods.templaterl.replay import spans_folder
 from stratagem.methods.templaterl.search_config import SearchConfig
 from stratagem.methods.templaterl.validated import ValidatedBuilder
 from stratagem.methods.writer import Writer
@@ -54,16 +56,16 @@ def search(
     seed: int,
     journal: Path,
 ) -> Library:
-    builder = LibraryBuilder(model.engine, model.prompter, grader, config, seed)
-    if not config.validation:
-        return run_sync(builder.build(seeds, model.name, journal, model.conditions))
+    plain = LibraryBuilder(model.engine, model.prompter, grader, config, seed)
     with ExitStack() as stack:
         proposer = None
-        if config.proposer:
+        if config.validation and config.proposer:
             helper = stack.enter_context(models.load_helper(config.proposer))
             proposer = Writer(helper.engine, helper.prompter, config.temperature, config.top_p)
-        validated = ValidatedBuilder(builder, proposer)
-        return run_sync(validated.build(seeds, model.name, journal, model.conditions))
+        builder = ValidatedBuilder(plain, proposer) if config.validation else plain
+        library = run_sync(builder.build(seeds, model.name, journal, model.conditions))
+    ranks.on_rank_zero(lambda: shutil.rmtree(spans_folder(journal), ignore_errors=True))
+    return library
 
 
 def copy_library(source: Path, out: Path) -> None:

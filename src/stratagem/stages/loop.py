@@ -5,7 +5,7 @@ import json
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cached_property, partial
 from statistics import fmean
 from typing import Any
@@ -114,7 +114,8 @@ class Loop(ABC):
     def train(self) -> tuple[dict[str, Any], list[Metrics]]:
         """Train to the last step, from the newest checkpoint if any, and save the model. Returns
         the stage's results, and each step's metrics."""
-        folder, config, raised = self.context.folder, self.config, None
+        folder, config = self.context.folder, self.config
+        raised: list[BaseException] = []
         with ExitStack() as stack:
             stack.callback(lambda: self.engine.close() if "engine" in vars(self) else None)
             done = saved = self._resume()
@@ -123,7 +124,7 @@ class Loop(ABC):
             advance = stack.enter_context(progress(folder.name, self.steps, done))
             state = self.snapshot()
             with self.stop.listening():
-                with suppress(Stopped):
+                try:
                     while done < self.steps and not (raised or self.stop.agreed()):
                         metrics = self._take(done + 1)
                         done, state = done + 1, self.snapshot()
@@ -133,6 +134,8 @@ class Loop(ABC):
                             self._save(saved := done, state)
                         advance(self.note(metrics), self.steps)
                         raised = ranks.on_rank_zero(partial(self._run_callbacks, metrics))
+                except Stopped as stopped:
+                    raised = [stopped.error] if stopped.error else []
                 if done > saved:
                     self._save(done, state)
                 if self.stop.agreed():
@@ -150,13 +153,13 @@ class Loop(ABC):
             "trained_tokens": sum(step["tokens"]["trained"] for step in steps),
         }, steps
 
-    def _run_callbacks(self, metrics: Metrics) -> list[Exception]:
+    def _run_callbacks(self, metrics: Metrics) -> list[BaseException]:
         """Run the callbacks. Their errors are returned, so that every rank checkpoints first."""
-        raised = []
+        raised: list[BaseException] = []
         for callback in self.context.callbacks:
             try:
                 callback({"stage": self.context.folder.name, **copy.deepcopy(metrics)})
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 raised.append(error)
         return sorted(raised, key=lambda error: isinstance(error, StopRun))
 

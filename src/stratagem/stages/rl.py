@@ -22,6 +22,7 @@ from stratagem.methods.templaterl.library_watcher import LibraryFileWatcher
 from stratagem.methods.templaterl.rollout import GuidanceConfig, TemplateRL
 from stratagem.methods.writer import Writer
 from stratagem.models.encoder import Encoder
+from stratagem.rl.samples import Demonstrate
 from stratagem.stages.context import ModelLoader, StageContext
 from stratagem.stages.loop import load_for_training
 from stratagem.stages.rl_loop import MethodFactory, RLConfig, RLLoop
@@ -103,6 +104,7 @@ def run_rl(
     library: Path,
     library_source: Path | None,
     sampled_before: int,
+    demonstrate: Demonstrate | None = None,
 ) -> dict[str, Any]:
     """Run an RL stage. `library_source` is the file that the run's library was copied from, which a
     user may edit too. `sampled_before` is earlier stages' tokens that count against the budget."""
@@ -115,9 +117,8 @@ def run_rl(
     if stage.needs_library:
         watcher = LibraryFileWatcher(library, library_source, context.folder)
         method = _with_library(method, stage, context, models, watcher)
-    loop = RLLoop(
-        load_for_training(stage, context), problems, stage, context, method, sampled_before
-    )
+    given = (problems, stage, context, method, sampled_before, demonstrate)
+    loop = RLLoop(load_for_training(stage, context), *given)
     results, steps = loop.train()
     if watcher and isinstance(loop.method, LibraryMethod):
         final = watcher.hand_back(loop.method.updater.library, len(steps))

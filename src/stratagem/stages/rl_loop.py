@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import Field, model_validator
 
 from stratagem.core import ranks
+from stratagem.core.errors import StratagemError
 from stratagem.core.images import keep_previews
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed
@@ -23,10 +24,12 @@ from stratagem.rl.lookahead import Lookahead
 from stratagem.rl.metrics import describe, summary
 from stratagem.rl.rewards import load_rewards
 from stratagem.rl.rollouts import Group
+from stratagem.rl.samples import Demonstrate
 from stratagem.rl.step import Batch, RLStep
 from stratagem.stages.context import StageContext
 from stratagem.stages.data_order import batch_for
 from stratagem.stages.loop import Loop
+from stratagem.stages.signals import Stopped
 from stratagem.stages.token_budget import rate_by_share, steps_within
 from stratagem.trainer.config import Normalizer, PPOConfig
 from stratagem.trainer.optimizer import learning_rate
@@ -37,6 +40,7 @@ logger = logging.getLogger(__name__)
 MethodFactory = Callable[[Writer], Method]
 
 _NO_SIGNAL_STEPS_BEFORE_WARNING = 3
+_MOST_STEPS_WITHOUT_REWARD = 5
 
 
 class RLConfig(RolloutConfig, PPOConfig):
@@ -73,6 +77,7 @@ class RLLoop(Loop):
         context: StageContext,
         make_method: MethodFactory,
         sampled_before: int = 0,
+        demonstrate: Demonstrate | None = None,
     ) -> None:
         super().__init__(model, problems, config, context, kl=bool(config.kl))
         prompter, self.make_method = context.prompter, make_method
@@ -84,12 +89,14 @@ class RLLoop(Loop):
         self.rl_step = RLStep(
             *(self.engine, trainer, self.method, context.grader, rewards, config),
             run=self.stop.run,
+            call=self.stop.call,
             lookahead=self.lookahead,
             end_of_turn=context.prompter.end_of_turn,
+            demonstrate=demonstrate,
         )
         self._budget = config.tokens and config.tokens - sampled_before
         self._costs: list[int] = []
-        self._no_signal_steps = 0
+        self._no_signal_steps = self._unrewarded_steps = 0
         self._rewards: list[float] = []
         self._before_collapse: dict[str, int] | None = None
 
@@ -117,6 +124,7 @@ class RLLoop(Loop):
         tokens["trained"] = update.pop("trained_tokens")
         seconds = self.rl_step.timer.seconds | {"update": update.pop("seconds")}
         figures = self._rollout_metrics(groups)
+        self._require_rewards(figures, step)
         self._watch_for_collapse(figures["reward"] or 0.0)
         return {
             "lr": rate(),
@@ -139,6 +147,7 @@ class RLLoop(Loop):
     def state(self) -> dict[str, Any]:
         state: dict[str, Any] = {"method": self.method.state(), "sampled": self._costs}
         state |= {"rewards": self._rewards, "before_collapse": self._before_collapse}
+        state["unrewarded"] = self._unrewarded_steps
         if self.lookahead:
             state["ahead"] = [each for own in ranks.gather(self.lookahead.state()) for each in own]
         return state
@@ -149,6 +158,7 @@ class RLLoop(Loop):
         # Checkpoints of earlier releases hold no rewards.
         self._rewards = state.get("rewards", [0.0] * state["step"])
         self._before_collapse = state.get("before_collapse")
+        self._unrewarded_steps = state.get("unrewarded", 0)
         if self.lookahead:
             self.lookahead.restore(state["ahead"], ranks.shard(range(self.config.batch)))
 
@@ -167,6 +177,23 @@ class RLLoop(Loop):
             advice = f"The best weights, of step {best}, are in {folder / 'best'}."
         logger.warning("The stage '%s' ended in a collapse. %s", folder.name, advice)
         return results, steps
+
+    def _require_rewards(self, figures: Metrics, step: int) -> None:
+        """Stop a stage whose steps keep going by without one finite reward."""
+        unrewarded = figures["no_reward"] == figures["no_signal"] == 1
+        self._unrewarded_steps = count = self._unrewarded_steps + 1 if unrewarded else 0
+        if count < _MOST_STEPS_WITHOUT_REWARD and not count == step >= self.steps:
+            return
+        error = StratagemError(
+            f"In {count} {'step' if count == 1 else 'steps in a row'} no rollout had a finite "
+            f"reward from {', '.join(self.rl_step.rewards)}, so the model learns nothing. Have it "
+            "return a number, and run the same command again."
+        )
+        if count < step:
+            raise Stopped(error)
+        # Nothing was learned, so a mended stage starts again with all its steps.
+        ranks.on_rank_zero(lambda: self.checkpoints.keep_newest(0))
+        raise error
 
     def _watch_for_collapse(self, reward: float) -> None:
         """Warn as a collapse begins, and keep the best checkpoint from being pruned."""

@@ -8,7 +8,6 @@ import json
 import logging
 import shutil
 import warnings
-import zlib
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,7 +19,7 @@ from torch import Tensor
 
 from stratagem.core import ranks
 from stratagem.core.errors import StratagemError
-from stratagem.core.files import cannot_write, check_format, new_folder, write_json
+from stratagem.core.files import cannot_write, check_format, checksum, new_folder, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -144,13 +143,5 @@ def _read_state(path: Path) -> dict[str, Any] | None:
 
 def _checksums(folder: Path) -> dict[str, int]:
     names = ranks.on_rank_zero(lambda: sorted(path.name for path in folder.glob("*.safetensors")))
-    sums = ranks.gather_in_order([_checksum(folder / name) for name in ranks.shard(names)])
+    sums = ranks.gather_in_order([checksum(folder / name) for name in ranks.shard(names)])
     return dict(zip(names, sums, strict=True))
-
-
-def _checksum(path: Path) -> int:
-    total = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 24):
-            total = zlib.crc32(block, total)
-    return total

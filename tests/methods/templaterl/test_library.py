@@ -1,4 +1,5 @@
 import pytest
+import tomlkit
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -193,3 +194,17 @@ def test_a_merge_adds_evidence_and_keeps_apart_actions_that_differ():
     assert library.action_shares()["SA"] == 0.5
     with pytest.raises(StratagemError, match="may not compare"):
         merged(library, library.but(pcc="model"))
+
+
+def test_tables_in_any_order_are_updated_and_only_changed_templates_are_parsed(monkeypatch):
+    tables = (f"[[templates]]  # {n}\nactions = {['a'] * n}\npcc = 1\n" for n in range(1, 40))
+    text = "".join(tables) + (
+        '[actions."a"]\nprompt = """\n[[templates]]\n"""\n'
+        '[templates.example]\nquestion = "q"\nresponse = "r"\nanswer = "1"'
+    )
+    changed = recorded(parse_library(text, ""), [seen("a"), seen(">".join("a" * 39))], 1)
+    changed = changed.but(actions={"a": changed.actions["a"].but(max_tokens=7)})
+    parsed, parse = [], tomlkit.parse
+    monkeypatch.setattr(tomlkit, "parse", lambda text: parsed.append(text) or parse(text))
+    assert parse_library(as_text(changed, text), "") == changed
+    assert [each.count("pcc") for each in parsed] == [0, 1, 1]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stratagem.core.errors import StratagemError
+from stratagem.core.nesting import TOO_DEEP
 from stratagem.core.problem import Problem
 from stratagem.data.fields.answers import AnswerReader
 from stratagem.data.fields.cells import text_of
@@ -15,7 +16,6 @@ from stratagem.data.fields.instructions import answer_style
 from stratagem.data.fields.labels import letter_for, option_letters
 from stratagem.data.fields.prompts import read_prompt
 from stratagem.data.fields.schema import Schema, find_schema
-from stratagem.data.limits import TOO_DEEP
 from stratagem.data.options import Options
 from stratagem.data.rows import Row, warn_about
 

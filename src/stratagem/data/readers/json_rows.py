@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from stratagem.core.errors import StratagemError
+from stratagem.core.nesting import TOO_DEEP, is_too_deep
 from stratagem.data import limits
 from stratagem.data.fields.schema import names_answer, names_question
 from stratagem.data.options import Options
-from stratagem.data.readers.streams import bounded_lines
+from stratagem.data.readers.streams import bounded_lines, check_unpacked_size, with_few_empty
 from stratagem.data.readers.tables import choose_table
 from stratagem.data.rows import Origin, Row, excerpt
 
@@ -27,9 +28,11 @@ def read_json(stream: TextIO, path: Path, options: Options) -> list[Row]:
         return [
             _row(origin, number, value)
             for number, line in enumerate(bounded_lines(stream, path), 1)
+            if not line.isspace()
             for value in _values(line.rstrip(), path, number)
         ]
-    values = list(_values(_whole(stream, path), path, 1))
+    check_unpacked_size(path)
+    values = list(_values(stream.read(), path, 1))
     origin = Origin(str(path), "item", path)
     items = _items(values[0], path, options) if len(values) == 1 else values
     return [_row(origin, number, value) for number, value in enumerate(items, 1)]
@@ -37,7 +40,7 @@ def read_json(stream: TextIO, path: Path, options: Options) -> list[Row]:
 
 def _has_an_object_per_line(stream: TextIO, path: Path) -> bool:
     lines = iter(lambda: stream.readline(limits.MAX_LINE_CHARACTERS + 1), "")
-    start = list(islice((line for line in lines if not line.isspace()), 2))
+    start = list(islice((line for line in with_few_empty(lines, path) if not line.isspace()), 2))
     if not start or not start[0].lstrip().startswith("{"):
         return False
     if ".jsonl" in path.name.lower():
@@ -45,15 +48,6 @@ def _has_an_object_per_line(stream: TextIO, path: Path) -> bool:
     if len(start) < 2 or len(start[0]) > limits.MAX_LINE_CHARACTERS:
         return False
     return start[0].rstrip().endswith("}") and start[1].lstrip()[0] not in ",}]"
-
-
-def _whole(stream: TextIO, path: Path) -> str:
-    chunks: list[str] = []
-    while chunk := stream.read(1 << 24):
-        chunks.append(chunk)
-        if len(chunks) << 24 > limits.MAX_WHOLE_FILE_BYTES:
-            raise StratagemError(f"{path}: {limits.TOO_LARGE}")
-    return "".join(chunks)
 
 
 def _values(text: str, path: Path, first_line: int) -> Iterator[Any]:
@@ -68,7 +62,7 @@ def _values(text: str, path: Path, first_line: int) -> Iterator[Any]:
                 f"{error.colno} ({error.msg.removesuffix(' at')}). Correct it near {excerpt(near)}."
             ) from None
         except RecursionError:
-            raise StratagemError(f"{path}, line {first_line}: {limits.TOO_DEEP}") from None
+            raise StratagemError(f"{path}, line {first_line}: {TOO_DEEP}") from None
         except ValueError:
             raise StratagemError(
                 f"{path}, line {first_line}: a number has too many digits. Put it in quotes."
@@ -113,8 +107,8 @@ def _is_list(value: Any, kind: type) -> bool:
 
 def _row(origin: Origin, number: int, value: Any) -> Row:
     row = Row(origin, number, value)
-    if isinstance(value, dict | list) and limits.is_too_deep(value):
-        raise row.error(limits.TOO_DEEP)
+    if is_too_deep(value):
+        raise row.error(TOO_DEEP)
     if not isinstance(value, dict):
         raise row.error(
             f'{excerpt(value)} is not an object. Write {{"question": ..., "answer": ...}}.'

@@ -6,17 +6,27 @@ import json
 import logging
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import IO, TextIO, TypeVar, cast
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import UNAMBIGUOUS_ENCODINGS
-from stratagem.data.limits import MAX_LINE_CHARACTERS, MAX_WHOLE_FILE_BYTES, TOO_LARGE
+from stratagem.data.limits import (
+    MAX_EMPTY_CHARACTERS,
+    MAX_EMPTY_LINES,
+    MAX_LINE_CHARACTERS,
+    MAX_WHOLE_FILE_BYTES,
+    TOO_LARGE,
+)
 
 T = TypeVar("T")
 
 UNPACKING_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
+_BEST_DEFLATE_RATIO = 1032
+_FILLER = ' \t\r\n,;|"\ufeff'
 # Western text has a special character here and there. Runs of them mean another script, and
 # valid UTF-8 among them means a damaged UTF-8 file. (chardet misreads a lone ° or è.)
 _NOT_WINDOWS_1252 = re.compile(
@@ -35,12 +45,25 @@ def seekable(path: Path) -> IO[bytes]:
     if not isinstance(stream, gzip.GzipFile):
         return stream
     with stream:
-        unpacked = io.BytesIO()
-        while chunk := stream.read(1 << 24):
-            if unpacked.tell() + unpacked.write(chunk) > MAX_WHOLE_FILE_BYTES:
-                raise StratagemError(f"{path}: {TOO_LARGE}")
-    unpacked.seek(0)
-    return unpacked
+        check_unpacked_size(path)
+        return io.BytesIO(stream.read())
+
+
+def check_unpacked_size(path: Path) -> None:
+    """Refuse a file that is too large to read whole, without holding any of it."""
+    if (stored := path.stat().st_size) * _BEST_DEFLATE_RATIO <= MAX_WHOLE_FILE_BYTES:
+        return
+    with _open(path) as stream, path.open("rb") as raw:
+        # gzip ends with its size modulo 4 GiB. A file that is cut short ends with anything, so that
+        # counts only once a good part has unpacked.
+        raw.seek(-4, io.SEEK_END)
+        stated = (
+            int.from_bytes(raw.read(), "little") if isinstance(stream, gzip.GzipFile) else stored
+        )
+        most = MAX_WHOLE_FILE_BYTES // (8 if stated > MAX_WHOLE_FILE_BYTES else 1)
+        sizes = accumulate(map(len, iter(partial(stream.read, 1 << 20), b"")))
+        if any(size > most for size in sizes):
+            raise StratagemError(f"{path}: {TOO_LARGE}")
 
 
 def read_text(path: Path, encoding: str | None, parse: Callable[[TextIO], T]) -> T:
@@ -75,9 +98,8 @@ def read_text(path: Path, encoding: str | None, parse: Callable[[TextIO], T]) ->
 
 
 def bounded_lines(stream: TextIO, path: Path) -> Iterator[str]:
-    number = 0
-    while line := stream.readline(MAX_LINE_CHARACTERS + 1):
-        number += 1
+    lines = iter(partial(stream.readline, MAX_LINE_CHARACTERS + 1), "")
+    for number, line in enumerate(with_few_empty(lines, path), 1):
         if len(line) > MAX_LINE_CHARACTERS:
             raise StratagemError(
                 f"{path}, line {number}: the line is over the limit of {MAX_LINE_CHARACTERS:,} "
@@ -85,6 +107,22 @@ def bounded_lines(stream: TextIO, path: Path) -> Iterator[str]:
             )
         # Files that were joined end to end carry a byte-order mark at each joint.
         yield line.removeprefix("\ufeff")
+
+
+def with_few_empty(lines: Iterable[str], path: Path) -> Iterator[str]:
+    """`lines`, until too many have held only spaces and separators."""
+    spare, characters = MAX_EMPTY_LINES, 0
+    for line in lines:
+        if line.isspace() or not line.lstrip(_FILLER):
+            spare, characters = spare - 1, characters + len(line)
+            if spare < 0 or characters > MAX_EMPTY_CHARACTERS:
+                raise StratagemError(
+                    f"{path}: it has more than {MAX_EMPTY_LINES:,} empty lines, or "
+                    f"{MAX_EMPTY_CHARACTERS:,} characters in such lines. Remove them."
+                )
+        else:
+            spare += 10
+        yield line
 
 
 def _open(path: Path) -> IO[bytes]:

@@ -62,6 +62,8 @@ def draw_nucleus(probs: Tensor, top_p: Tensor, keys: np.ndarray) -> Tensor:
     A token is in the nucleus when the likelier tokens hold less than `top_p`. After a miss, only
     those are drawn from, so the rounds are few. A row's draw depends on its own random key alone.
     """
+    # A top_p that underflows to 0 would reject even the likeliest token, for ever.
+    top_p = top_p.clamp(min=torch.finfo(top_p.dtype).tiny)
     tokens = _draw(probs, keys)
     rows = torch.arange(len(probs), device=probs.device)
     drawn = tokens

@@ -24,6 +24,7 @@ from stratagem.methods.templaterl.library import (
 )
 from stratagem.methods.templaterl.mcts import MCTS
 from stratagem.methods.templaterl.pcc import PCCEstimator
+from stratagem.methods.templaterl.replay import replaying
 from stratagem.methods.templaterl.retrieval import shortened
 from stratagem.methods.templaterl.search_config import SearchConfig
 from stratagem.methods.writer import Writer
@@ -69,14 +70,16 @@ class LibraryBuilder:
         ]
 
         async def search(problem: Problem) -> None:
-            log.add({"settings": settings, **verification(problem), **await self._search(problem)})
+            with replaying(self.writer.sampler, journal, settings, problem.key) as sampler:
+                record = await self._search(problem, sampler)
+                log.add({"settings": settings, **verification(problem), **record})
 
         for record in await log.complete("search", remaining, search, _SEARCHES_AT_ONCE):
             records[record["key"]] = record
         return [records[problem.key] for problem in problems]
 
-    async def _search(self, problem: Problem) -> dict[str, Any]:
-        meter, complexity = Meter(self.writer.sampler), PCCEstimator(self.config.pcc)
+    async def _search(self, problem: Problem, sampler: Sampler) -> dict[str, Any]:
+        meter, complexity = Meter(sampler), PCCEstimator(self.config.pcc)
         writer = replace(self.writer, sampler=meter)
         seed = derive_seed(self.seed, problem.key)
         search = MCTS(problem, writer, self.grader, self.config, seed)
@@ -95,6 +98,7 @@ class LibraryBuilder:
             "problem": problem.id,
             "key": problem.key,
             "question": problem.question,
+            "gold": problem.answer,
             "sampled_tokens": meter.tokens,
             "trace": trace,
             "reward": "verifier" if search.verifies else "agreement",

@@ -1,16 +1,17 @@
 """Reads and writes a library's TOML file, keeping the user's comments."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tomlkit
-from tomlkit.items import AoT
 
 from stratagem.core.config import parse
-from stratagem.core.files import parse_toml, read_text, write_text
+from stratagem.core.errors import StratagemError
+from stratagem.core.files import parse_toml, read_text, real_path, write_text
+from stratagem.methods.templaterl.changes import merged
 from stratagem.methods.templaterl.library import FORMAT, STARTER, Library, Template
 
 _HEADER = """\
@@ -20,6 +21,10 @@ _HEADER = """\
 # A string, or else a comment as the first group.
 _STRING = re.compile(
     r"(?s)\'{3}.*?\'{3,5}|\"{3}(?:\\.|.)*?\"{3,5}|\"(?:\\.|[^\"\n])*\"|'[^'\n]*'|(#[^\n]*)"
+)
+_HEADER_OR_STRING = re.compile(
+    r"""(?ms)^[ \t]*(?P<brackets>\[\[?)[ \t]*["']?(?P<table>actions|fallbacks|search|templates)"""
+    r"""["']?[ \t]*(?=[.\]])|""" + _STRING.pattern.removeprefix("(?s)")
 )
 
 
@@ -42,14 +47,35 @@ def save_library(library: Library, path: Path, *sources: str) -> None:
     write_text(path, as_text(library, *sources))
 
 
+def merge_libraries(first: Path, second: Path, out: Path) -> dict[str, str]:
+    """Merge two library files into `out`. Returns the second's renamed actions."""
+    check_free(out, first, second)
+    texts = [library_text(first), library_text(second)]
+    library, renamed = merged(*map(parse_library, texts, (first, second)))
+    save_library(library, out, *texts)
+    return renamed
+
+
+def check_free(out: Path, *inputs: Path | None) -> None:
+    """Raise if `out` exists, unless it is one of `inputs`, which asks for an update in place."""
+    if out.is_dir() or (out.exists() and real_path(out) not in [real_path(p) for p in inputs if p]):
+        raise StratagemError(f"{out} exists, and may hold your edits. Choose another --out file.")
+
+
 def as_text(library: Library, *sources: str) -> str:
     """`library` as TOML, written over the first of `sources`, with the comments of them all."""
-    document: Any = tomlkit.parse(sources[0] if sources else f"{_HEADER}format = {FORMAT}\n")
-    before = parse_library(sources[0], "") if sources else None
-    old, new = _tables(before) if before else {}, _tables(library)
-    _update(document, old, new)
-    _update_templates(document, before.templates if before else (), library.templates, sources[1:])
-    text = tomlkit.dumps(document)
+    first = sources[0] if sources else f"{_HEADER}format = {FORMAT}\n"
+    before = parse_library(first, "") if sources else None
+    if library == before and not sources[1:]:
+        return first
+    head, blocks = _split(first, before.templates if before else ())
+    document: Any = tomlkit.parse(head)
+    _update(document, _tables(before) if before else {}, _tables(library))
+    if before and "templates" in document:
+        _update_list(document["templates"], before.templates, library.templates)
+        text = tomlkit.dumps(document)
+    else:
+        text = _joined([tomlkit.dumps(document), *_blocks(library.templates, blocks, sources[1:])])
     kept = set(_comments(text))
     orphans = dict.fromkeys(c for source in sources for c in _comments(source) if c not in kept)
     return text + "".join(f"\n{comment}" for comment in orphans) + "\n" * bool(orphans)
@@ -75,33 +101,69 @@ def _update(table: Any, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
             table[key] = _item(value, inline=isinstance(table, tomlkit.items.InlineTable))
 
 
-def _update_templates(
-    document: Any, old: Sequence[Template], new: Sequence[Template], donors: Sequence[str]
-) -> None:
-    if not (old or new):
-        return
-    if "templates" not in document:
-        document.add(tomlkit.nl())
-    tables = document.setdefault("templates", tomlkit.aot())
+class _Block(NamedTuple):
+    """A template, and the text of its `[[templates]]` table."""
+
+    template: Template
+    text: str
+
+
+def _split(text: str, templates: Sequence[Template]) -> tuple[str, dict[str, _Block]]:
+    """A file's text without its template tables, and those by name. tomlkit is slow on a whole
+    file, so it gets only the tables that change."""
+    head, blocks = [], list[str]()
+    headers = [found for found in _HEADER_OR_STRING.finditer(text) if found["table"]]
+    for found, end in zip(headers, [*(h.start() for h in headers[1:]), None], strict=False):
+        piece = text[found.start() : end]
+        if found["table"] != "templates":
+            head.append(piece)
+        elif found["brackets"] == "[[":
+            blocks.append(piece)
+        else:
+            blocks[-1] += piece
+    if not blocks:
+        return text, {}
+    named = {t.name: _Block(t, block) for t, block in zip(templates, blocks, strict=True)}
+    return _joined([text[: headers[0].start()], *head]), named
+
+
+def _blocks(
+    templates: Sequence[Template], own: Mapping[str, _Block], donors: Sequence[str]
+) -> Iterator[str]:
+    """Each template's table: those of `own` in their order, then the others."""
+    known: dict[str, _Block] = {}
+    for text in donors:
+        known |= _split(text, parse_library(text, "").templates)[1]
+    known |= own
+    wanted = {template.name: template for template in templates}
+    for name in [name for name in own if name in wanted] + [n for n in wanted if n not in own]:
+        template, block = wanted[name], known.get(name)
+        if block is None:
+            tables = tomlkit.aot()
+            tables.append(_item(_table(template)))
+            yield "\n" + tomlkit.dumps({"templates": tables})
+        elif block.template == template:
+            yield block.text
+        else:
+            document: Any = tomlkit.parse(block.text)
+            _update(document["templates"][0], _table(block.template), _table(template))
+            yield tomlkit.dumps(document)
+
+
+def _joined(pieces: Sequence[str]) -> str:
+    return "".join(piece if piece.endswith("\n") else f"{piece}\n" for piece in pieces if piece)
+
+
+def _update_list(tables: Any, old: Sequence[Template], new: Sequence[Template]) -> None:
+    """Update templates that are written as one list of inline tables."""
     wanted = {template.name: template for template in new}
     for at in reversed(range(len(old))):
-        if template := wanted.pop(old[at].name, None):
-            _update(tables[at], _table(old[at]), _table(template))
-        else:
+        if not (template := wanted.pop(old[at].name, None)):
             del tables[at]
-    donated: dict[str, tuple[Any, Template]] = {}
-    for text in donors:
-        theirs: Any = tomlkit.parse(text).get("templates", ())
-        pairs = zip(theirs, parse_library(text, "").templates, strict=True)
-        donated |= {template.name: (table, template) for table, template in pairs}
-    in_tables = isinstance(tables, AoT)
-    for name, template in wanted.items():
-        table, was = donated.get(name, (None, None))
-        if was and in_tables and isinstance(table, tomlkit.items.Table):
-            _update(table, _table(was), _table(template))
-        else:
-            table = _item(_table(template), inline=not in_tables)
-        tables.append(table)
+        elif template != old[at]:
+            _update(tables[at], _table(old[at]), _table(template))
+    for template in wanted.values():
+        tables.append(_item(_table(template), inline=True))
 
 
 def _item(value: Any, inline: bool = False) -> Any:

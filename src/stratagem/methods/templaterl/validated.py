@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.problem import Problem
-from stratagem.core.sampler import Meter
+from stratagem.core.sampler import Meter, Sampler
 from stratagem.core.seeds import derive_seed, fingerprint
 from stratagem.core.tasks import all_of
 from stratagem.core.worklog import Worklog
@@ -28,6 +28,7 @@ from stratagem.methods.templaterl.library import (
     Template,
 )
 from stratagem.methods.templaterl.pcc import PCCEstimator
+from stratagem.methods.templaterl.replay import replaying
 from stratagem.methods.templaterl.retrieval import shortened
 from stratagem.methods.templaterl.trials import Trial, Trials, beats
 from stratagem.methods.writer import Writer
@@ -90,7 +91,9 @@ class ValidatedBuilder:
         records = {each["key"]: each for each in log.stored() if each["settings"] == settings}
 
         async def work(kind: Kind) -> None:
-            log.add({"settings": settings, "key": _key(kind), **await self._record(kind, trees)})
+            with replaying(self.builder.writer.sampler, journal, settings, _key(kind)) as sampler:
+                record = await self._record(kind, trees, sampler)
+                log.add({"settings": settings, "key": _key(kind), **record})
 
         remaining = [kind for kind in kinds if _key(kind) not in records]
         for record in await log.complete("search", remaining, work, _KINDS_AT_ONCE):
@@ -98,8 +101,8 @@ class ValidatedBuilder:
         spent = sum(tree["sampled_tokens"] for tree in trees.values())
         return self._library([records[_key(kind)] for kind in kinds], model, spent)
 
-    async def _record(self, kind: Kind, trees: dict[str, Record]) -> Record:
-        config, meter = self.config, Meter(self.builder.writer.sampler)
+    async def _record(self, kind: Kind, trees: dict[str, Record], sampler: Sampler) -> Record:
+        config, meter = self.config, Meter(sampler)
         writer = replace(self.builder.writer, sampler=meter)
         seed = derive_seed(self.builder.seed, kind.name)
         trials, found = Trials(writer, self.builder.grader, config.actions, seed), {}

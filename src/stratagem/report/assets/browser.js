@@ -39,21 +39,38 @@ function facts(t) {
   ].filter(Boolean).map(text => html("span", {}, text)));
 }
 
+function sampled(stage) {
+  if (stage.trajectories.length >= stage.total) return "";
+  const stored = `${stage.estimated ? "roughly " : ""}${whole(stage.total)} were stored.`;
+  if (stage.kind !== "rl") return ` These are first attempts, at the same problems in each evaluation; ${stored}`;
+  const others = `a sample that is spread over steps, templates and verdicts, so its shares are not the run's; ${stored}`;
+  return stage.whole_step ? ` Step ${stage.whole_step} is whole. The others are ${others}` : ` They are ${others}`;
+}
+
 function listing(stage) {
   const all = stage.trajectories, wanted = {}, list = html("div", { class: "trajectories" });
-  function draw(limit = PAGE) {
-    const found = all.filter(t => Object.entries(wanted).every(([key, value]) => value === null || t[key] === value));
-    // They come in a random order, which shows all of training. Within a step, groups stay together.
+  function draw() {
+    const found = all.filter(t => Object.entries(wanted).every(([key, value]) => value === undefined || t[key] === value));
+    // Within a step, groups stay together.
     if (wanted.step) found.sort((a, b) => a.problem.localeCompare(b.problem));
-    const more = html("button", {}, "Show more");
-    more.addEventListener("click", () => draw(limit + 3 * PAGE));
-    const sample = all.length < stage.total ? `, a sample of the ${stage.estimated ? "roughly " : ""}${whole(stage.total)} that were stored` : "";
-    list.replaceChildren(html("div", {}, note(`${whole(found.length)} match, of ${whole(all.length)}${sample}.`),
-      found.slice(0, limit).map(t => html("div", { class: "card" }, facts(t), question(t, stage), response(t))), found.length > limit && more));
+    const cards = html("div", {}), more = html("button", {}, "Show more");
+    function extend(count) {
+      const from = cards.children.length;
+      cards.append(...found.slice(from, from + count).map(t => html("div", { class: "card", tabindex: -1 }, facts(t), question(t, stage), response(t))));
+      more.hidden = cards.children.length === found.length;
+      return cards.children[from];
+    }
+    more.addEventListener("click", () => {
+      const first = extend(3 * PAGE);
+      if (more.hidden) first.focus();
+    });
+    extend(PAGE);
+    list.replaceChildren(note(`${whole(found.length)} match, of ${whole(all.length)}.${sampled(stage)}`), cards, more);
   }
+  const named = (key, value) => (value === null ? "no template" : String(key === "status" ? VERDICTS[value] ?? value : value));
   const filters = [["Step", "step"], ["Strategy", "strategy"], ["Template", "template"], ["Verdict", "status"]].map(([label, key]) => {
-    const values = unique(all.map(t => t[key]).filter(Boolean)).sort((a, b) => (a < b ? -1 : 1));
-    const options = [[null, "any"], ...values.map(value => [value, String(key === "status" ? VERDICTS[value] ?? value : value)])];
+    const values = unique(all.map(t => t[key])).filter(value => value !== undefined).sort((a, b) => ((a ?? "") < (b ?? "") ? -1 : 1));
+    const options = [[undefined, "any"], ...values.map(value => [value, named(key, value)])];
     return values.length > 1 && choice(label, options, value => { wanted[key] = value; draw(); });
   });
   draw();
@@ -64,7 +81,7 @@ function browser(run) {
   const stages = run.stages.filter(stage => stage.trajectories?.length).sort((a, b) => (b.kind === "rl") - (a.kind === "rl"));
   const roles = unique(stages.flatMap(stage => stage.trajectories.flatMap(t => withPlanApart(t.spans).map(span => span.role)))).filter(role => role !== "cue");
   return stages.length > 0 && [
-    html("h2", {}, "Trajectories"),
+    heading("Trajectories"),
     html("div", { class: "legend" }, roles.map(role => html("span", { class: `span role-${role}` }, ` ${role} `)), html("span", { class: "injected" }, "injected, not sampled")),
     switcher("Stage", stages.map(stage => [stage, stage.name]), listing),
   ];

@@ -12,7 +12,7 @@ function beforeAndAfter({ changes }) {
   const name = outcome => `${verdict(outcome.was)} → ${verdict(outcome.now)}`, changed = outcome => outcome.was !== outcome.now;
   const offered = changes.outcomes.filter(outcome => outcome.count).sort((a, b) => changed(b) - changed(a) || b.count - a.count);
   return html("section", { class: "changes" },
-    html("h2", {}, "One problem, before and after"),
+    heading("One problem, before and after"),
     note(`The first attempt at each of ${whole(changes.problems)} problems, in '${changes.stages[0]}' and in '${changes.stages[1]}'. A missing answer counts as wrong.`),
     html("div", { class: "outcomes" }, changes.outcomes.map(outcome => html("div", {}, html("b", {}, whole(outcome.count)), " ", name(outcome)))),
     switcher("Outcome", offered.map(outcome => [outcome, name(outcome)]), outcome => examples(outcome, changes.stages)));

@@ -2,8 +2,12 @@
 const COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#1c2430", "#8c6d31", "#7b3fc4", "#7f8c8d", "#a6c400", "#b3123f", "#00b3ad", "#3f4fc4"];
 const colour = at => COLOURS[at % COLOURS.length];
 
-function legend(names) {
-  return html("div", { class: "legend" }, names.map((name, at) => html("span", {}, html("i", { style: `background:${colour(at)}` }), name)));
+// A run has one colour on the whole page, which its seeds share.
+const FAMILIES = unique(DATA.runs.map(run => run.family));
+const tintOf = run => FAMILIES.indexOf(run.family);
+
+function legend(names, tints = [...names.keys()]) {
+  return html("div", { class: "legend" }, names.map((name, at) => html("span", {}, html("i", { style: `background:${colour(tints[at])}` }), name)));
 }
 
 function ticks(low, high, integral) {
@@ -14,9 +18,35 @@ function ticks(low, high, integral) {
   return Array.from({ length: last - first + 1 }, (_, n) => +((first + n) * step).toPrecision(10));
 }
 
-// Each series has the `tint` of its legend entry, perhaps a `name` and `faint`, and `points` of {x, y},
-// perhaps with `low`, `high`, `ring` and `label`.
-function chart(title, series, { x: xName = "step", shares = false, width = 340, height = 200 } = {}) {
+// Says the values at one x: the nearest to a pointer or a tap, or that which the arrow keys reach.
+function readout(drawing, series, x, says) {
+  const shown = html("output", {}), [left, , width, height] = drawing.getAttribute("viewBox").split(" ").map(Number);
+  const cursor = drawing.appendChild(svg("line", { y1: 6, y2: height - 34, stroke: "#5b6675", visibility: "hidden" }, []));
+  const xs = unique(series.flatMap(each => each.points.map(point => point.x))).sort((a, b) => a - b);
+  let at = xs.length - 1;
+  function show(next) {
+    at = Math.min(Math.max(next, 0), xs.length - 1);
+    for (const [name, value] of Object.entries({ x1: x(xs[at]), x2: x(xs[at]), visibility: "visible" })) cursor.setAttribute(name, value);
+    shown.textContent = says(xs[at]);
+  }
+  function pointed({ clientX }) {
+    const box = drawing.getBoundingClientRect(), place = left + ((clientX - box.left) * width) / box.width;
+    show(xs.reduce((best, value, n) => (Math.abs(x(value) - place) < Math.abs(x(xs[best]) - place) ? n : best), 0));
+  }
+  for (const name of ["pointermove", "pointerdown"]) drawing.addEventListener(name, pointed);
+  drawing.addEventListener("focus", () => show(at));
+  drawing.addEventListener("keydown", event => {
+    const next = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: xs.length - 1 }[event.key];
+    if (next === undefined) return;
+    event.preventDefault();
+    show(next);
+  });
+  return shown;
+}
+
+// Each series has the `tint` of its legend entry, perhaps a `name`, `faint` and `dashed`, and `points` of
+// {x, y}, perhaps with `low`, `high`, `ring`, `label` and `tag`. `events` are {x, text}, drawn as upright lines.
+function chart(title, series, { x: xName = "step", shares = false, events = [], width = 340, height = 200 } = {}) {
   const all = series.flatMap(each => each.points);
   if (!all.length) return null;
   const range = values => [values.reduce((a, b) => Math.min(a, b)), values.reduce((a, b) => Math.max(a, b))];
@@ -34,16 +64,27 @@ function chart(title, series, { x: xName = "step", shares = false, width = 340, 
     xs.map(value => svg("text", { x: x(value), y: height - 19, "text-anchor": "middle" }, value.toLocaleString("en"))),
     svg("text", { x: (width + 32) / 2, y: height - 4, "text-anchor": "middle" }, xName),
   ];
-  const marks = series.filter(each => each.points.length).map(({ points, tint, name, faint }) => svg("g", { stroke: colour(tint), fill: colour(tint), opacity: faint ? 0.3 : 1 },
+  const marks = series.filter(each => each.points.length).map(({ points, tint, name, faint, dashed }) => svg("g", { stroke: colour(tint), fill: colour(tint), opacity: faint ? 0.3 : 1 },
     name && svg("title", {}, name),
-    svg("polyline", { points: points.map(p => `${x(p.x)},${y(p.y)}`).join(" "), fill: "none", "stroke-width": faint ? 1 : 1.8, "stroke-linejoin": "round" }),
+    svg("polyline", { points: points.map(p => `${x(p.x)},${y(p.y)}`).join(" "), fill: "none", "stroke-width": faint ? 1 : 1.8, "stroke-linejoin": "round", "stroke-dasharray": dashed ? "4 3" : "none" }),
+    points.map(p => p.tag && svg("text", { x: x(p.x), y: y(p.y) - 10, stroke: "none", "text-anchor": x(p.x) > width * 0.8 ? "end" : "middle" }, p.tag)),
     !faint && points.length <= 12 && points.map(p => [
       p.low !== undefined && svg("line", { x1: x(p.x), x2: x(p.x), y1: y(p.low), y2: y(p.high), opacity: 0.35 }),
       p.ring && svg("circle", { cx: x(p.x), cy: y(p.y), r: 7, fill: "none", stroke: "#1c2430" }),
       svg("circle", { cx: x(p.x), cy: y(p.y), r: p.label ? 3.5 : 2 }, svg("title", {}, p.label ?? `${p.x}: ${p.y.toPrecision(3)}`)),
     ])));
-  const drawing = svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title }, axes, marks);
-  return html("figure", width > 340 ? { class: "wide" } : {}, html("figcaption", {}, title), drawing);
+  const flags = events.map(event => [
+    svg("line", { x1: x(event.x), x2: x(event.x), y1: 6, y2: height - 34, stroke: "#b3362b", "stroke-dasharray": "2 3" }),
+    svg("text", { x: x(event.x) + (x(event.x) > width / 2 ? -4 : 4), y: 16, "text-anchor": x(event.x) > width / 2 ? "end" : "start" }, event.text),
+  ]);
+  const drawing = svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title, tabindex: 0 }, axes, flags, marks);
+  const exact = value => (shares ? `${+(100 * value).toPrecision(5)}%` : String(+value.toPrecision(5)));
+  const says = at => {
+    const drawn = series.filter(each => each.points.length);
+    const found = drawn.flatMap(each => each.points.filter(p => p.x === at).map(p => p.label ?? (drawn.length > 1 ? `${each.name} ${exact(p.y)}` : exact(p.y))));
+    return `${xName} ${+at.toFixed(1)}: ${found.join("; ")}`;
+  };
+  return html("figure", width > 340 ? { class: "wide" } : {}, html("figcaption", {}, title), drawing, readout(drawing, series, x, says));
 }
 
 function sparkline(values, most, steps) {

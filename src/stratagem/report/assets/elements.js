@@ -3,8 +3,9 @@
 
 const DATA = JSON.parse(document.getElementById("data").textContent);
 const FORMULAS = new Map(Object.entries(DATA.formulas));
-// The pattern of maths.py.
-const FORMULA = /(\$\$[^$]{1,600}\$\$|\$(?![\d.,]+[\s.,?]+[A-Za-z]{2})[^$\n]{1,300}\$|\\\([^\n]{1,300}?\\\)|\\\[[\s\S]{1,600}?\\\]|\\boxed\{(?:[^{}]|\{[^{}]*\}){0,200}\})/;
+const FORMULA = new RegExp(`(${DATA.formula})`);
+// What the reader has chosen is kept in the address, so that it outlasts a reload.
+const CHOSEN = new URLSearchParams(location.search);
 
 function build(namespace, tag, attributes, children) {
   const element = document.createElementNS(`http://www.w3.org/${namespace}`, tag);
@@ -16,6 +17,7 @@ function build(namespace, tag, attributes, children) {
 const html = (tag, attributes = {}, ...children) => build("1999/xhtml", tag, attributes, children);
 const svg = (tag, attributes = {}, ...children) => build("2000/svg", tag, attributes, children);
 const note = (...text) => html("p", { class: "soft" }, text);
+const heading = text => html("h2", { id: text.toLowerCase().replace(/\W+/g, "-") }, text);
 const unique = values => [...new Set(values)];
 const percent = value => `${(100 * value).toFixed(1)}%`;
 const whole = value => Math.round(value).toLocaleString("en");
@@ -37,16 +39,31 @@ function table(header, rows) {
   return html("div", { class: "scroll" }, html("table", {}, line("th", header), rows.map(row => line("td", row))));
 }
 
-// `options` are [value, label] pairs; `changed` gets the value.
+function remember(key, text) {
+  if (text === null) CHOSEN.delete(key);
+  else CHOSEN.set(key, text);
+  try {
+    history.replaceState(null, "", `?${CHOSEN}${location.hash}`);
+  } catch {
+    // A sandboxed frame may not change its address.
+  }
+}
+
+// `options` are [value, label] pairs. `changed` gets the value, at once and on each change.
 function choice(label, options, changed) {
   const select = html("select", { name: label }, options.map(([, text], at) => html("option", { value: at }, text)));
-  select.addEventListener("change", () => changed(options[select.value][0]));
+  select.selectedIndex = Math.max(options.findIndex(([, text]) => text === CHOSEN.get(label)), 0);
+  select.addEventListener("change", () => {
+    remember(label, select.selectedIndex ? options[select.value][1] : null);
+    changed(options[select.value][0]);
+  });
+  changed(options[select.value][0]);
   return html("label", {}, label, select);
 }
 
 // A choice, and below it whatever `draw` makes of the chosen value.
 function switcher(label, options, draw) {
-  const shown = html("div", {}, draw(options[0][0]));
+  const shown = html("div", {});
   const control = choice(label, options, value => shown.replaceChildren(html("div", {}, draw(value))));
   return [options.length > 1 && html("div", { class: "filters" }, control), shown];
 }

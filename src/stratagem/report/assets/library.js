@@ -1,4 +1,6 @@
 const TEMPLATES_SHOWN = 60;
+// A line break at the end of a prompt would not be seen.
+const withBreaks = text => text.replaceAll("\n", "↵\n");
 
 function templates(run) {
   const steps = run.stages.filter(stage => stage.kind === "rl").flatMap(stage => stage.metrics);
@@ -11,7 +13,7 @@ function templates(run) {
   ] : ["", ""]);
   const gains = all.flatMap(t => Object.entries(t.gains).map(([kind, g]) => [t.actions.join(" → "), kind, g.problems, percent(g.unguided), percent(g.guided), signed(g.guided - g.unguided)]));
   return [
-    table(["Action", "Written into the response"], Object.entries(run.library.actions).map(([name, action]) => [name, action.prompt])),
+    table(["Action", "Written into the response"], Object.entries(run.library.actions).map(([name, action]) => [name, html("span", { class: "prompt" }, withBreaks(action.prompt))])),
     table(["Template", "Origin", "PCC", "Support", "Uses", "Right", "Use over the steps", "Success, 0 to 100%"],
       all.slice(0, TEMPLATES_SHOWN).map(t => [
         t.actions.join(" → ") + (t.pinned ? " (pinned)" : "") + (t.disabled ? " (disabled)" : ""),
@@ -27,34 +29,38 @@ function templates(run) {
 }
 
 // `path` is what is left of the best trace's actions; null off that path.
-function searchNode(node, path, valued) {
+function searchNode(node, path, valued, prompts) {
   const voted = node.answer !== null && ` answers ${node.answer}${node.reward === null ? "" : ` with ${whole(100 * node.reward)}% ${valued === "agreement" ? "of the votes" : "right"}`};`;
-  const children = node.children.map(child => searchNode(child, path?.[0] === child.action ? path.slice(1) : null, valued));
+  const children = node.children.map(child => searchNode(child, path?.[0] === child.action ? path.slice(1) : null, valued, prompts));
+  // A kind's tree holds no text, as each visit is on another problem.
+  const text = node.text || prompts(node.action);
   return html("li", {},
     html("div", { class: path ? "node chosen" : "node" }, html("b", {}, node.action ?? "Start"),
       html("span", { class: "soft" }, voted, ` ${node.visits} ${node.visits === 1 ? "visit" : "visits"}`, node.visits > 0 && `, ${valued} ${node.value.toFixed(2)}`),
-      node.text && html("div", {}, clipped(node.text, 400))),
+      text && html("div", { class: "text" }, clipped(text, 400))),
     children.length > 0 && html("ul", {}, children));
 }
 
-function searchTree(search) {
+function searchTree(search, run) {
+  const prompts = name => run.library?.actions[name]?.prompt;
   const verified = search.kind || search.reward === "verifier";
   const outcome = search.kind
     ? (search.trace ? "The path that passed validation is green." : "No path passed validation.")
     : (search.trace ? `The chosen path is green, and answers ${search.trace.answer}.` : "No path reached the right answer.");
   return [
-    html("p", {}, search.question),
+    html("p", { class: "text" }, search.question),
+    search.gold && html("p", {}, "The gold answer is ", html("b", {}, search.gold), "."),
     note(verified ? "The search values a node by the verifier's reward on the paths through it. "
       : "The search values a node by agreement: how far the sampled answers on its paths agree with each other, right or wrong. The gold answer counts only when a path is chosen. ", outcome),
-    html("ul", { class: "tree" }, searchNode(search.tree, search.trace?.actions ?? null, verified ? "reward" : "agreement")),
+    html("ul", { class: "tree" }, searchNode(search.tree, search.trace?.actions ?? null, verified ? "reward" : "agreement", prompts)),
   ];
 }
 
 function library(run) {
   const searches = run.stages.flatMap(stage => stage.searches ?? []);
   return (run.library || searches.length > 0) && [
-    html("h2", {}, "The library"),
+    heading("The library"),
     run.library && templates(run),
-    searches.length > 0 && [html("h3", {}, searches[0].kind ? "A kind's search" : "A seed problem's search"), switcher(searches[0].kind ? "Kind" : "Seed problem", searches.map(each => [each, clipped(each.question, 70)]), searchTree)],
+    searches.length > 0 && [html("h3", {}, searches[0].kind ? "A kind's search" : "A seed problem's search"), switcher(searches[0].kind ? "Kind" : "Seed problem", searches.map(each => [each, clipped(each.question, 70)]), search => searchTree(search, run))],
   ];
 }

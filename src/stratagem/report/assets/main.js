@@ -3,11 +3,18 @@ function details(run) {
   return [SEVERAL && answer(run), library(run), beforeAndAfter(run), browser(run), html("details", {}, html("summary", {}, "Every setting and version"), table(["Key", "Value"], settings))];
 }
 
+const NAV = html("nav", { "aria-label": "Sections" });
+const linkSections = () => NAV.replaceChildren(...[...document.querySelectorAll("h2")].map(h2 => html("a", { href: `#${h2.id}` }, h2.textContent)));
+
 document.querySelector("main").append(html("div", {},
   html("h1", {}, document.title.replace(/ · Stratagem report$/, "")),
-  SEVERAL ? runsTable() : answer(DATA.runs[0]),
+  NAV,
+  SEVERAL ? [runsTable(), versus()] : answer(DATA.runs[0]),
   costs(),
   curves("sft", "Supervised training"),
   curves("rl", "Reinforcement learning"),
-  SEVERAL && html("h2", {}, "One run in detail"),
+  SEVERAL && heading("One run in detail"),
   switcher("Run", DATA.runs.map(run => [run, run.name]), details)));
+linkSections();
+// Another run may have other sections.
+document.addEventListener("change", linkSections);

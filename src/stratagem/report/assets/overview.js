@@ -3,22 +3,23 @@ const KINDS_SHOWN = 40;
 const named = (run, stage) => (SEVERAL ? `${run.family}: ${stage.name}` : stage.name);
 const setting = result => (result.budget > 1 ? `${result.strategy} ×${result.budget}` : result.strategy);
 const signed = value => `${value < 0 ? "−" : "+"}${Math.abs(100 * value).toFixed(1)}`;
+const noise = row => `${row.significant ? "beyond" : "within"} the noise`;
 
 function headline(run) {
   return (run.comparison?.benchmarks ?? []).map(row => [
     html("p", { class: "headline" }, "Accuracy went from ", html("b", {}, percent(row.a.accuracy)), " to ", html("b", {}, percent(row.b.accuracy)),
-      row.significant ? "." : ", which is within the noise."),
+      `, which is ${noise(row)}.`),
     note(`${signed(row.difference)} points from '${run.comparison.first}' to '${run.comparison.last}' (95% interval ${row.ci95.map(signed).join(" to ")}, `,
       `p = ${row.p_value.toPrecision(2)}), paired over ${whole(row.problems)} problems of ${row.data}.`),
   ]);
 }
 
-function intervalBar(result) {
+function intervalBar(result, tint) {
   const x = value => 4 + 132 * value;
   return svg("svg", { width: 140, height: 14 },
     svg("line", { x1: x(0), x2: x(1), y1: 7, y2: 7, stroke: "#dde2e8" }),
-    svg("line", { x1: x(result.ci95[0]), x2: x(result.ci95[1]), y1: 7, y2: 7, stroke: "#9cc7e0", "stroke-width": 6 }),
-    svg("circle", { cx: x(result.accuracy), cy: 7, r: 3.5, fill: colour(0) }));
+    svg("line", { x1: x(result.ci95[0]), x2: x(result.ci95[1]), y1: 7, y2: 7, stroke: colour(tint), opacity: 0.35, "stroke-width": 6 }),
+    svg("circle", { cx: x(result.accuracy), cy: 7, r: 3.5, fill: colour(tint) }));
 }
 
 function planNote(stage, result) {
@@ -28,9 +29,10 @@ function planNote(stage, result) {
 }
 
 function work(stage) {
-  if (!stage.done) return stage.metrics?.length ? `stopped or running, after step ${stage.metrics.at(-1).step}` : "not finished";
+  const { step, steps, estimated } = stage.progress ?? {};
+  if (!stage.done) return step ? `step ${step}${steps ? ` of ${estimated ? "about " : ""}${steps}` : ""}` : "not finished";
   if (stage.kind === "synthesis") return `kept ${whole(stage.kept)} of ${whole(stage.problems)}`;
-  if (stage.kind === "library") return `${stage.templates} templates${stage.seeds ? `; solved ${stage.solved} of ${stage.seeds}` : ""}`;
+  if (stage.kind === "library") return `${stage.templates} templates${stage.seeds ? `; solved ${stage.solved} of ${stage.seeds} seeds` : ""}`;
   return stage.kind === "eval" ? `${whole(stage.results[0].problems)} problems` : `${whole(stage.steps)} steps`;
 }
 
@@ -48,11 +50,11 @@ function answer(run) {
   const count = value => (value ? whole(value) : "");
   const sampled = stage => stage.sampled_tokens ?? (stage.results ?? []).reduce((sum, r) => sum + r.tokens_per_problem * r.problems * r.samples, 0);
   return [
-    note(run.model),
+    SEVERAL && note(run.model),
     headline(run),
     run.warnings.map(text => html("p", { class: "warning" }, text)),
     rows.length > 0 && table(["Stage", ...(sources ? ["Data"] : []), "Accuracy", "95% interval", "0 to 100%", "Strategy", "Tokens a problem"],
-      rows.map(([stage, r]) => [stage.name, ...(sources ? [r.data] : []), html("b", {}, percent(r.accuracy)), between(r.ci95), intervalBar(r), setting(r), whole(r.tokens_per_problem)])),
+      rows.map(([stage, r]) => [stage.name, ...(sources ? [r.data] : []), html("b", {}, percent(r.accuracy)), between(r.ci95), intervalBar(r, tintOf(run)), setting(r), whole(r.tokens_per_problem)])),
     unique(rows.map(([, r]) => r.data)).map(data => byKind(rows.filter(([, r]) => r.data === data))),
     rows.filter(([stage]) => stage.results.length === 1).map(row => planNote(...row)),
     run.stages.length > 1 && table(["Stage", "Time", "Work", "Tokens sampled", "Tokens trained"],
@@ -63,9 +65,8 @@ function answer(run) {
 // A row for each result that follows a run's training. Only a run that also evaluated earlier has a change.
 function runsTable() {
   const rows = DATA.runs.flatMap(run => {
-    const evaluations = run.stages.filter(stage => stage.results?.length), trained = run.stages.findLastIndex(stage => stage.done && stage.metrics);
-    const final = evaluations.filter(stage => run.stages.indexOf(stage) > trained || stage === evaluations.at(-1));
-    if (!final.length) return [{ run, name: run.name }];
+    const final = run.stages.filter(stage => run.final.includes(stage.name));
+    if (!final.length) return [{ run, name: run.name, waits: run.stages.find(stage => !stage.done) }];
     return final.flatMap(stage => stage.results.map(r => ({
       run, r, name: final.length > 1 ? `${run.name}: ${stage.name}` : run.name,
       change: stage.name === run.comparison?.last && run.comparison.benchmarks.find(row => row.data === r.data && row.b.setting === setting(r).replace(" ×", "@")),
@@ -76,9 +77,9 @@ function runsTable() {
     ["Run", ({ name }) => name],
     ["Strategy", ({ r }) => r && setting(r)],
     ["Before", ({ change }) => change && percent(change.a.accuracy)],
-    ["Accuracy", ({ r }) => r && html("b", {}, percent(r.accuracy))],
-    ["0 to 100%", ({ r }) => r && intervalBar(r)],
-    ["Change", ({ change }) => change && `${signed(change.difference)} (${change.ci95.map(signed).join(" to ")})`],
+    ["Accuracy", ({ r, waits }) => (r ? html("b", {}, percent(r.accuracy)) : waits ? `none yet (${waits.name}: ${work(waits)})` : "not evaluated")],
+    ["0 to 100%", ({ run, r }) => r && intervalBar(r, tintOf(run))],
+    ["Change", ({ change }) => change && `${signed(change.difference)} (${change.ci95.map(signed).join(" to ")}), ${noise(change)}`],
     ["Warnings", ({ run }) => (run.stages.some(stage => !stage.done) ? "not finished" : run.warnings.length || "")],
   ].filter(([title, cell]) => title === "Strategy" || rows.some(cell));
   return [
@@ -90,20 +91,35 @@ function runsTable() {
   ];
 }
 
+function versus() {
+  const side = (row, at) => [row.names[at], row.stages[at], [row.a, row.b][at].setting].join(", ");
+  const rows = DATA.versus.map(row => html("div", { class: "versus" },
+    html("p", { class: "headline" }, `${row.names[1]} minus ${row.names[0]}: `, html("b", {}, `${signed(row.difference)} points`), `, which is ${noise(row)}.`),
+    note(`${percent(row.b.accuracy)} (${side(row, 1)}) against ${percent(row.a.accuracy)} (${side(row, 0)}). 95% interval ${row.ci95.map(signed).join(" to ")}, `,
+      `p = ${row.p_value.toPrecision(2)}, paired over ${whole(row.problems)} problems of ${row.data}`,
+      row.seeds > 1 ? ` and ${row.seeds} seeds.` : ". Another seed can differ by more.",
+      !row.same_cap && " Their caps on tokens differ, which alone can move accuracy.")));
+  return [heading("Differences"), rows.length ? rows : note("There are none to give: it takes two runs whose final evaluations share problems.")];
+}
+
 function costs() {
-  const rows = DATA.runs.flatMap(run => run.stages.flatMap(stage => (stage.results ?? []).map(result => ({ ...result, run: run.name, stage: named(run, stage) }))));
+  const rows = DATA.runs.flatMap(run => run.stages.flatMap(stage => (stage.results ?? []).map(result => ({ ...result, run: run.name, stage: named(run, stage), tag: `${stage.name}, ${result.strategy}` }))));
   const figures = unique(rows.map(row => row.data)).map(data => {
     const own = rows.filter(row => row.data === data), stages = unique(own.map(row => row.stage));
     if (unique(own.map(setting)).length < 2) return null;
     const label = row => (stages.length > 1 ? `${row.stage}, ${row.strategy}` : row.strategy);
     const beaten = row => own.some(o => o.accuracy >= row.accuracy && o.tokens_per_problem <= row.tokens_per_problem && (o.accuracy > row.accuracy || o.tokens_per_problem < row.tokens_per_problem));
     const names = unique(own.map(label));
-    const series = names.flatMap((name, tint) => DATA.runs.map(run => ({
-      tint,
-      points: own.filter(row => label(row) === name && row.run === run.name).map(row => ({ x: row.tokens_per_problem, y: row.accuracy, low: row.ci95[0], high: row.ci95[1], ring: !beaten(row), label: `${row.run}, ${setting(row)}: ${percent(row.accuracy)}` })),
+    // With several runs a colour is a run's, so strategies are named beside their points.
+    const series = names.flatMap((name, at) => DATA.runs.map(run => ({
+      tint: SEVERAL ? tintOf(run) : at,
+      points: own.filter(row => label(row) === name && row.run === run.name).map((row, n, line) => ({
+        x: row.tokens_per_problem, y: row.accuracy, low: row.ci95[0], high: row.ci95[1], ring: !beaten(row),
+        label: `${row.stage}, ${setting(row)}: ${percent(row.accuracy)}`, tag: SEVERAL && n === line.length - 1 && row.tag,
+      })),
     })));
     const size = innerWidth < 600 ? { height: 260 } : { width: 720, height: 340 };
-    return [chart(data, series, { x: "tokens written for a problem", shares: true, ...size }), legend(names)];
+    return [chart(data, series, { x: "tokens written for a problem", shares: true, ...size }), legend(SEVERAL ? FAMILIES : names)];
   }).filter(Boolean);
-  return figures.length > 0 && [html("h2", {}, "Accuracy against tokens"), note("Rings mark the Pareto front, lines join a strategy's budgets, and bars are 95% intervals."), figures];
+  return figures.length > 0 && [heading("Accuracy against tokens"), note("Rings mark the Pareto front, lines join a strategy's budgets, and bars are 95% intervals."), figures];
 }
