@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -8,6 +9,11 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Each stage of a run collects garbage, and would walk through all of torch and transformers.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

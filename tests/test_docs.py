@@ -29,6 +29,7 @@ from stratagem.grids.grid import load_grid
 from stratagem.methods.e2c.format import parse
 from stratagem.runs.overrides import parse_assignments
 from stratagem.runs.resolve import resolve_recipe
+from stratagem.verifiers import Grader
 from tests.reader import furnish, move_in, rows, stratagem_command
 from tests.stand_ins import Vllm
 from tests.support import SMOL
@@ -40,6 +41,7 @@ EARLIER = {
     "runs/demo": "demo",
     "runs/demo-plans": "demo-plans",
     "runs/mine": "demo --set stages.rl.lora.rank=2",
+    "runs/task": "demo-templates",
 }
 
 
@@ -202,6 +204,15 @@ def rewards(text):
     assert len(step["rewards"]) == len(names)
 
 
+def verifier(text):
+    Path("checks.py").write_text(text, "utf-8")
+    Path("days.csv").write_text("question,answer\nWhich day?,Monday", "utf-8")
+    [problem] = stratagem.load_problems("days.csv::verifier=checks:same_word")
+    replies = ("So it is \\boxed{Monday}.", "Monday, or Friday", "")
+    with Grader() as grader:
+        assert [grader.submit(problem, r).result().correct for r in replies] == [True, False, False]
+
+
 def stages(text):
     Path("recipe.toml").write_text(f'model = "{SMOL}"\n{text}', "utf-8")
     assert (
@@ -227,6 +238,7 @@ BLOCKS = {
     r"python\nimport stratagem\n": python,
     r"python\nfrom openai ": python_client,
     r"python\ndef brevity": rewards,
+    r"python\ndef same_word": verifier,
     r"toml\n.*(\[stages\.search\]|\[actions\.guess\])": None,
     r"toml\n\[stages\.": stages,
     r"toml\nrecipe = ": grid,

@@ -1,5 +1,6 @@
 """Kills runs with SIGKILL and resumes them. Each is forked from here, to spare it the imports."""
 
+import gc
 import os
 import signal
 import sys
@@ -8,6 +9,7 @@ import traceback
 from pathlib import Path
 from random import Random
 
+import peft  # noqa: F401
 import torch.distributed.checkpoint  # noqa: F401
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaForCausalLM  # noqa: F401
 
@@ -44,6 +46,7 @@ def was_killed(child):
 
 
 def main(recipe, folder):
+    gc.freeze()
     random, began = Random(0), time.monotonic()
     assert not was_killed(start(recipe, folder / "whole"))
     seconds, kills, number = time.monotonic() - began, 0, 0

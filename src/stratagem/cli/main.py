@@ -1,5 +1,6 @@
 """The command's entry point."""
 
+import gc
 import io
 import logging
 import os
@@ -78,6 +79,8 @@ class _Notice(logging.Handler):
 
 
 def main() -> None:
+    # At the default of 700, collections take a sixth of the time of importing transformers.
+    gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("stratagem")

@@ -56,7 +56,10 @@ def _of_training(steps: Sequence[Mapping[str, Any]], imitates: bool) -> Iterator
         if last < share * best and best - last >= least:
             yield f"Collapse. Rollout {key} fell from {best:.2f} to {last:.2f}. Try a lower lr."
     if (cut := _best_and_last(series("truncated"))[1]) >= _OFTEN:
-        yield f"Truncation. {cut:.0%} of the last rollouts hit the cap. Raise prompt.max_tokens."
+        yield (
+            f"Truncation. {cut:.0%} of the last rollouts hit a cap. Raise prompt.max_tokens or, "
+            "under templates, the last action's max_tokens."
+        )
     # In asynchronous RL, older weights are meant to differ.
     gaps = (step.get("logprob_gap") or 0 for step in steps if not step.get("staleness.max"))
     if (gap := max(gaps, default=0)) > _LARGEST_HEALTHY_GAP:

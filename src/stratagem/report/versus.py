@@ -23,7 +23,8 @@ def versus(runs: Sequence[Run]) -> list[dict[str, Any]]:
     key = "family" if len({run["family"] for run in finished}) > 1 else "name"
     sides: dict[str, dict[str, Any]] = {}
     for name in dict.fromkeys(run[key] for run in finished):
-        sides[name] = _results([run for run in finished if run[key] == name])
+        seeds = [run for run in finished if run[key] == name]
+        sides[name if seeds[1:] else seeds[0]["name"]] = _results(seeds)
     rows = []
     for name, own in list(sides.items())[1:]:
         first_name, first = next(iter(sides.items()))
