@@ -1,5 +1,6 @@
 """The limits on costly answers, and the life of the processes that keep them."""
 
+import signal
 import subprocess
 import sys
 import textwrap
@@ -84,7 +85,8 @@ def test_the_pool_recovers_from_more_costly_answers_than_workers(problem, worker
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux bounds the address space")
 def test_a_memory_hog_and_a_loop_deaf_to_signals_are_cut_off(problem, patch_workers, one_worker):
     patch_workers("""
-        import collections, itertools, latex2sympy2_extended as parser
+        import collections, itertools, signal, latex2sympy2_extended as parser
+        signal.signal(signal.SIGVTALRM, signal.SIG_IGN)  # As if inherited.
         parse = parser.latex2sympy
         def misbehave(text, **options):
             if text == "m":
@@ -95,8 +97,11 @@ def test_a_memory_hog_and_a_loop_deaf_to_signals_are_cut_off(problem, patch_work
         parser.latex2sympy = misbehave
     """)
     with Grader() as grader:
-        statuses = [grader.check(problem("2"), text).status for text in ("m", "n", "1+1")]
-    assert statuses == ["timeout", "timeout", "correct"]
+        assert grader.check(problem("2"), "m").status == "timeout"
+        process = grader._pool._workers[0]._process
+        assert grader.check(problem("2"), "n").status == "timeout"
+        assert process.returncode == -signal.SIGVTALRM
+        assert grader.check(problem("2"), "1+1").correct
 
 
 def test_waiting_for_the_processor_does_not_count(problem, patch_workers):

@@ -108,6 +108,8 @@ def _set_cpu_timers(seconds: float) -> None:
     """Set a soft CPU timer, which raises and saves a restart, and a hard one, which kills."""
     if sys.platform != "win32":
         signal.signal(signal.SIGPROF, _interrupt)
+        # A parent that ignores this signal, as after `core.interrupts`, passes that on.
+        signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_PROF, seconds)
         signal.setitimer(signal.ITIMER_VIRTUAL, seconds * 1.25)
 
