@@ -46,6 +46,15 @@ def test_a_damaged_file_is_refused_by_name_and_no_target_is_left(run, tmp_path, 
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
 
 
+@pytest.mark.parametrize(
+    "name", ["chat_template.jinja", "generation_config.json", "tokenizer.json"]
+)
+def test_a_file_that_the_model_would_load_without_is_missed(run, tmp_path, name):
+    (shutil.copytree(run, tmp_path / "run") / "rl/model" / name).unlink()
+    with pytest.raises(StratagemError, match=f"{name} is missing"):
+        stratagem.export(tmp_path / "run", tmp_path / "out")
+
+
 def test_a_target_that_cannot_hold_a_model_is_refused(run, recipe, tmp_path):
     (tmp_path / "loop").symlink_to("loop")
     for name, said in [("loop", "itself"), ("loop/in", "itself"), (os.fsdecode(b"\xff"), "UTF-8")]:

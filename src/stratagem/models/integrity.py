@@ -11,9 +11,15 @@ from stratagem.core.errors import StratagemError
 _INDEX = "model.safetensors.index.json"
 
 
-def check_model_folder(folder: Path, weights: bool = True) -> None:
-    """Check a folder that `save_model` wrote, or without `weights` all but those."""
-    check_files([folder / "config.json", folder / "tokenizer_config.json", *folder.glob("*.json")])
+def check_model_folder(folder: Path, written: Iterable[str], weights: bool = True) -> None:
+    """Check a folder that `save_model` wrote, or without `weights` all but those.
+
+    `written` names its files where that is known: a model loads without its chat template, and
+    then silently gets other prompts.
+    """
+    small = [folder / name for name in written if not name.endswith(".safetensors")]
+    check_files([folder / "config.json", folder / "tokenizer_config.json", *small])
+    check_files(folder.glob("*.json"))
     if not weights:
         return
     names = {"model.safetensors"}
@@ -23,11 +29,13 @@ def check_model_folder(folder: Path, weights: bool = True) -> None:
 
 
 def check_files(files: Iterable[Path]) -> None:
-    """Check that each of these JSON or safetensors files is there, and whole."""
+    """Check that each file is there, and that JSON and safetensors files are whole."""
     for file in files:
         try:
             if file.suffix == ".json":
                 json.loads(file.read_bytes())
+            elif file.suffix != ".safetensors":
+                file.stat()
             else:
                 # Opening compares the file's length with its header.
                 safe_open(file, "numpy")

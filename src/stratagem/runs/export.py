@@ -43,7 +43,8 @@ def export(
         raise StratagemError(f"{target} exists and is not empty. Choose a new folder.")
     trust = summary["recipe"]["engine"]["trust_remote_code"]
     engine = EngineConfig(device="cpu", trust_remote_code=trust)
-    check_model_folder(Path(origin.weights), weights=not adapter)
+    *_, last = (each for each in summary["stages"].values() if "model" in each)
+    check_model_folder(Path(origin.weights), last.get("model_files", ()), weights=not adapter)
     prompter = origin.prompter(origin.prompt, engine)
     if origin.library:
         load_library(origin.library)

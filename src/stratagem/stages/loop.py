@@ -145,8 +145,10 @@ class Loop(ABC):
             raise raised[0]
         self._save_model(done)
         steps = ranks.on_rank_zero(lambda: list(self.journals["metrics"]))
+        files = ranks.on_rank_zero(lambda: sorted(p.name for p in (folder / "model").glob("*.*")))
         return {
             "model": f"{folder.name}/model",
+            "model_files": files,
             **({"adapter": f"{folder.name}/adapter"} if self.policy.adapter else {}),
             **({"best": self.best} if self.best else {}),
             "steps": len(steps),

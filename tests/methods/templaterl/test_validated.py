@@ -90,6 +90,11 @@ def test_a_path_that_works_only_where_it_was_found_is_left_out(tmp_path):
     assert retrieve(library, Query("?", 1, 1, "x"), 2, RetrievalConfig(), None) == []
 
 
+def test_seeds_that_the_search_never_tried_do_not_count_as_unsolved(tmp_path):
+    library = build(model(routes), problems("easy", count=30), tmp_path, iterations=1)
+    assert (library.search.solved, library.search.seeds) == (4, 4)
+
+
 def test_uct_spends_its_rollouts_on_the_path_that_works_and_stops_once_sure():
     sampler, config = model(routes), SearchConfig(**BY_KIND | {"iterations": 50, "votes": 30})
     trials = Trials(Writer(sampler, sampler.prompter, 1.0), Grader(), config.actions, 0)

@@ -112,11 +112,12 @@ class ValidatedBuilder:
         search = KindMCTS(kind.searched, trials, config)
         if config.tree == "kind":
             paths = await search.run()
+            seeds = len({each.trajectory.problem.key for each in search.tried})
             solved = len({each.trajectory.problem.key for each in search.tried if each.correct})
         else:
             traces = [trace for p in kind.searched if (trace := trees[p.key]["trace"])]
             paths = [path for path, _ in Counter(tuple(t["actions"]) for t in traces).most_common()]
-            solved = len(traces)
+            seeds, solved = len(kind.searched), len(traces)
         unguided = await trials.each(kind.held_out, ())
         candidates, kept = [], []
         for path in paths[:CANDIDATES]:
@@ -136,7 +137,7 @@ class ValidatedBuilder:
         return {
             "kind": kind.name,
             "question": f"Problems of the kind '{kind.name}'",
-            "seeds": len(kind.searched),
+            "seeds": seeds,
             "solved": solved,
             "unparsed_pcc": pcc.unparsed,
             "sampled_tokens": meter.tokens,
