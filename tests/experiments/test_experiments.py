@@ -43,17 +43,14 @@ def test_a_view_plots_the_values_of_its_result_file(name, tmp_path):
 
 
 @pytest.mark.parametrize("file", sorted(FOLDER.glob("*.toml")), ids=lambda path: path.stem)
-def test_a_grid_has_one_cue_one_budget_and_no_cap_above_the_baselines(file, tmp_path, monkeypatch):
+def test_the_arms_of_a_grid_have_one_cue_one_cap_and_one_budget(file, tmp_path, monkeypatch):
     monkeypatch.chdir(FOLDER.parent)
     runner = GridRun(file, tmp_path, {})
     cells = {arm: cell for arm in runner.grid.arms for cell in runner.finals(arm)[:1]}
     by_arm = {arm: resolve_recipe(cell.recipe, cell.keys)[0] for arm, cell in cells.items()}
     recipes = by_arm.values()
     assert len({each.prompt.answer_cue for each in recipes}) == 1
-    caps = {arm: each.prompt.max_tokens for arm, each in by_arm.items()}
-    assert all(
-        caps[name.partition("/")[0]] == max(caps.values()) for name in runner.grid.baseline or ()
-    )
+    assert len({r.prompt.max_tokens for arm, r in by_arm.items() if not arm.endswith("-long")}) == 1
     trained = {arm: each.stages["rl"] for arm, each in by_arm.items() if "rl" in each.stages}
     assert len({rl.tokens * (1 + arm.endswith("-half")) for arm, rl in trained.items()}) <= 1
     libraries = [each.stages["library"].file for each in recipes if "library" in each.stages]
