@@ -26,6 +26,23 @@ def test_a_collapse_is_a_lasting_fall(rewards, collapsed):
     assert bool(find_collapse(rewards, batch=8)) == collapsed
 
 
+def test_one_step_is_enough_once_most_rollouts_loop():
+    # Granite at a rate of 4e-4. Its budget ended here, and it then answered nothing right.
+    rewards, cut_off = [0.33, 0.17, 0.62, 0.12, 0.38, 0.08, 0], [0, 0, 0, 0, 0.08, 0.33, 0.62]
+    assert find_collapse(rewards, 6) is None
+    assert find_collapse(rewards, 6, cut_off).now == 0
+    assert find_collapse([*rewards[:-1], 0.4], 6, cut_off) is None
+    assert find_collapse(rewards, 6, [0.6] * 7) is None
+
+
+@pytest.mark.parametrize("chance", [0.03, 0.1, 0.3])
+def test_problems_that_are_too_long_for_the_cap_are_no_collapse(chance):
+    random = Random(0)
+    cut_off = [sum(random.random() < chance for _ in range(6)) / 6 for _ in range(200)]
+    rewards = [0.6 * (1 - share) for share in cut_off]
+    assert not any(find_collapse(rewards[:end], 6, cut_off[:end]) for end in range(1, 201))
+
+
 @pytest.mark.parametrize("chance", [0.05, 0.3, 0.7])
 def test_the_noise_of_small_batches_is_no_collapse(chance):
     random = Random(0)

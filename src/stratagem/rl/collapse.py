@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate
+from statistics import fmean
 from typing import NamedTuple
 
 _WINDOW = 5
@@ -10,6 +11,7 @@ _RECENT = (3, 5, 10)
 _LEAST_FALL = 0.1
 _STANDARD_ERRORS = 3
 _NEAR = 0.9
+_RARELY = 0.05
 
 
 class Collapse(NamedTuple):
@@ -19,9 +21,15 @@ class Collapse(NamedTuple):
     now: float
 
 
-def find_collapse(rewards: Sequence[float], batch: int) -> Collapse | None:
+def find_collapse(
+    rewards: Sequence[float], batch: int, cut_off: Sequence[float] = ()
+) -> Collapse | None:
     """Whether the last steps' mean rewards are under half of an earlier peak, beyond the noise of
-    `batch` problems a step. Rewards are scaled into 0 to 1, where their variance is bounded."""
+    `batch` problems a step. Rewards are scaled into 0 to 1, where their variance is bounded.
+
+    `cut_off` is each step's share of rollouts that reached the cap. A model that begins to loop
+    spends a budget of tokens in a step or two, so one such step is evidence enough.
+    """
     low, high = min(0.0, *rewards), max(1.0, *rewards)
     sums = [0.0, *accumulate((reward - low) / (high - low) for reward in rewards)]
     last = len(rewards)
@@ -29,16 +37,29 @@ def find_collapse(rewards: Sequence[float], batch: int) -> Collapse | None:
     def mean(start: int, end: int) -> float:
         return (sums[end] - sums[start]) / (end - start)
 
-    for recent in (count for count in _RECENT if count < last):
+    looping = _began_to_loop(cut_off, batch)
+    for recent in (count for count in ((1,) if looping else _RECENT) if count < last):
         now = mean(last - recent, last)
         for end in sorted(range(1, last - recent + 1), key=lambda e: -mean(max(e - _WINDOW, 0), e)):
             width = min(end, _WINDOW)
             peak = mean(end - width, end)
             if peak - now < _LEAST_FALL or 2 * max(now, mean(last - 1, last)) >= peak:
                 break
-            pooled = (peak * width + now * recent) / (width + recent)
-            error = math.sqrt(pooled * (1 - pooled) * (1 / width + 1 / recent) / batch)
-            if peak - now > _STANDARD_ERRORS * error:
+            if looping or _clearly_above(peak, width * batch, now, recent * batch):
                 good = (e for e in range(end, last) if mean(max(e - _WINDOW, 0), e) >= _NEAR * peak)
                 return Collapse(max(good), low + peak * (high - low), low + now * (high - low))
     return None
+
+
+def _began_to_loop(cut_off: Sequence[float], batch: int) -> bool:
+    """Whether most of the last step's rollouts were cut off, and few in the stage's first half."""
+    first = cut_off[: len(cut_off) // 2]
+    if not first or cut_off[-1] <= 0.5 or fmean(first) > _RARELY:
+        return False
+    return _clearly_above(cut_off[-1], batch, fmean(first), len(first) * batch)
+
+
+def _clearly_above(share: float, problems: int, other: float, others: int) -> bool:
+    pooled = (share * problems + other * others) / (problems + others)
+    error = math.sqrt(pooled * (1 - pooled) * (1 / problems + 1 / others))
+    return share - other > _STANDARD_ERRORS * error

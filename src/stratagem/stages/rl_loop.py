@@ -18,7 +18,7 @@ from stratagem.core.training import Metrics
 from stratagem.methods.base import Method
 from stratagem.methods.writer import Writer
 from stratagem.rl.advantages import compute_advantages, has_nonzero_advantage
-from stratagem.rl.collapse import find_collapse
+from stratagem.rl.collapse import Collapse, find_collapse
 from stratagem.rl.config import RolloutConfig
 from stratagem.rl.lookahead import Lookahead
 from stratagem.rl.metrics import describe, summary
@@ -98,6 +98,7 @@ class RLLoop(Loop):
         self._costs: list[int] = []
         self._no_signal_steps = self._unrewarded_steps = 0
         self._rewards: list[float] = []
+        self._cut_off: list[float] = []
         self._before_collapse: dict[str, int] | None = None
 
     @property
@@ -125,7 +126,7 @@ class RLLoop(Loop):
         seconds = self.rl_step.timer.seconds | {"update": update.pop("seconds")}
         figures = self._rollout_metrics(groups)
         self._require_rewards(figures, step)
-        self._watch_for_collapse(figures["reward"] or 0.0)
+        self._watch_for_collapse(figures["reward"] or 0.0, figures["truncated"] or 0.0)
         return {
             "lr": rate(),
             **figures,
@@ -146,7 +147,8 @@ class RLLoop(Loop):
 
     def state(self) -> dict[str, Any]:
         state: dict[str, Any] = {"method": self.method.state(), "sampled": self._costs}
-        state |= {"rewards": self._rewards, "before_collapse": self._before_collapse}
+        state |= {"rewards": self._rewards, "cut_off": self._cut_off}
+        state |= {"before_collapse": self._before_collapse}
         state["unrewarded"] = self._unrewarded_steps
         if self.lookahead:
             state["ahead"] = [each for own in ranks.gather(self.lookahead.state()) for each in own]
@@ -157,6 +159,7 @@ class RLLoop(Loop):
         self._costs = state.get("sampled", [])
         # Checkpoints of earlier releases hold no rewards.
         self._rewards = state.get("rewards", [0.0] * state["step"])
+        self._cut_off = state.get("cut_off", [])
         self._before_collapse = state.get("before_collapse")
         self._unrewarded_steps = state.get("unrewarded", 0)
         if self.lookahead:
@@ -164,9 +167,7 @@ class RLLoop(Loop):
 
     def train(self) -> tuple[dict[str, Any], list[Metrics]]:
         results, steps = super().train()
-        if not (
-            self._before_collapse and (fall := find_collapse(self._rewards, self.config.batch))
-        ):
+        if not (self._before_collapse and (fall := self._collapse())):
             return results, steps
         best, folder = self._before_collapse["step"], self.context.folder
         results["collapse"] = fall._asdict() | {"best_step": best}
@@ -195,10 +196,14 @@ class RLLoop(Loop):
         ranks.on_rank_zero(lambda: self.checkpoints.keep_newest(0))
         raise error
 
-    def _watch_for_collapse(self, reward: float) -> None:
+    def _collapse(self) -> Collapse | None:
+        return find_collapse(self._rewards, self.config.batch, self._cut_off)
+
+    def _watch_for_collapse(self, reward: float, cut_off: float) -> None:
         """Warn as a collapse begins, and keep the best checkpoint from being pruned."""
         self._rewards.append(reward)
-        if not (fall := find_collapse(self._rewards, self.config.batch)):
+        self._cut_off.append(cut_off)
+        if not (fall := self._collapse()):
             self._before_collapse = None
         elif not self._before_collapse:
             # A step's rollouts come from the weights of the step before.
