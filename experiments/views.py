@@ -49,8 +49,8 @@ class Budgets(NamedTuple):
 
 
 _GUIDANCE = (
-    *("untrained", "prompt", "random-library", "library", "grpo", "sft"),
-    "templates",
+    *("untrained", "prompt", "random-library", "library", "grpo", "prompt-grpo", "sft"),
+    *("random-templates", "templates-half", "templates"),
 )
 _PLANS = ("lambda-1", "lambda-2", "credit", "templates-for-plans")
 
