@@ -58,9 +58,7 @@ class _ArithmeticOptions(_GeneratorOptions):
     difficulty: int | None = None
 
 
-class _ShortcutsOptions(Config):
-    split: str | None = None
-    count: int | None = None
+class _ShortcutsOptions(_GeneratorOptions):
     kinds: Names | None = None
 
 

@@ -1,7 +1,10 @@
 """Generated calculations of several kinds, each with a best approach of its own."""
 
+import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import cycle, islice
+from math import prod
 from random import Random
 from typing import get_args
 
@@ -9,6 +12,8 @@ from stratagem.core.errors import StratagemError, suggest
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed
 from stratagem.data.generators.arithmetic import Split, check_split
+from stratagem.data.generators.shortcut_routes import ROUTES
+from stratagem.data.generators.worked import Routes, plan_columns, solution
 
 Draw = tuple[str, int]
 """What is asked for, and its value."""
@@ -59,6 +64,12 @@ def _factor_sum(random: Random) -> Draw:
     return f"{a} * {b} + {a} * {100 - b}", a * 100
 
 
+def _any_pair(random: Random) -> Draw:
+    factors = list(random.choice(_ROUND_PAIRS))
+    factors.insert(random.randrange(3), random.randint(113, 989))
+    return " * ".join(map(str, factors)), prod(factors)
+
+
 KINDS: dict[str, Callable[[Random], Draw]] = {
     "times-999": _times_999,
     "common-factor": _common_factor,
@@ -68,16 +79,21 @@ KINDS: dict[str, Callable[[Random], Draw]] = {
     "product": _product,
     "times-1001": _times_1001,
     "factor-sum": _factor_sum,
+    "any-pair": _any_pair,
 }
-HELD_OUT = ("times-1001", "factor-sum")
-"""Generated only when named, to measure transfer."""
+HELD_OUT = ("times-1001", "factor-sum", "any-pair")
+"""Generated only when named: two to measure transfer, and one whose route depends on its numbers."""
 
 
 def generate(
-    split: Split = "train", count: int | None = None, seed: int = 0, kinds: Sequence[str] = ()
+    split: Split = "train",
+    count: int | None = None,
+    seed: int = 0,
+    kinds: Sequence[str] = (),
+    routes: Routes | None = None,
 ) -> list[Problem]:
     """Generate `count` distinct problems, the kinds taking turns. No problem is in two splits, and
-    the seed changes only the training split."""
+    the seed changes only the training split. With `routes`, each has a solution, a plan and an execution."""
     check_split("shortcuts", split)
     names = list(dict.fromkeys(kinds)) or [name for name in KINDS if name not in HELD_OUT]
     for name in names:
@@ -100,7 +116,16 @@ def generate(
                     kind=name,
                     place=f"shortcuts, problem {number + 1}",
                 )
-    return list(problems.values())
+    return [_worked(each, routes) if routes else each for each in problems.values()]
+
+
+def _worked(problem: Problem, routes: Routes) -> Problem:
+    """The solution takes the plan's route, so that the two differ in form alone."""
+    question, answer = problem.question, int(str(problem.answer))
+    valid = ROUTES[str(problem.kind)](*map(int, re.findall(r"\d+", question)))
+    route = valid[0] if routes == "one" else Random(derive_seed("route", question)).choice(valid)
+    columns = plan_columns(question, [route], answer)
+    return replace(problem, solution=solution(route, answer), columns=columns)
 
 
 def _split_of(asked: str) -> Split:
