@@ -59,11 +59,28 @@ def _three_factors(*factors: int) -> list[Route]:
             ("Multiply by the rest", _times(a * b, rest)),
         ]
 
-    def digits(pair: tuple[int, int]) -> tuple[int, int]:
-        product = factors[pair[0]] * factors[pair[1]]
-        return product not in (100, 1000), product
+    def awkward(pair: tuple[int, int]) -> bool:
+        return factors[pair[0]] * factors[pair[1]] not in (100, 1000, 10_000)
 
-    return [route(*pair) for pair in sorted(combinations(range(3), 2), key=digits)]
+    return [route(*pair) for pair in sorted(combinations(range(3), 2), key=awkward)]
+
+
+def _squares(a: int, _: int, b: int, __: int) -> list[Route]:
+    factored = [
+        ("Add and subtract the bases", f"{a} + {b} = {a + b}, {a} - {b} = {a - b}"),
+        ("Multiply them", _times(a + b, a - b)),
+    ]
+    squared = [
+        ("Square both", f"{a}^2 = {a * a}, {b}^2 = {b * b}"),
+        ("Subtract them", f"{a * a} - {b * b} = {a * a - b * b}"),
+    ]
+    return [factored, squared]
+
+
+def _quotient(a: int, b: int, c: int) -> list[Route]:
+    divided = [("Divide", f"{b} / {c} = {b // c}"), ("Multiply", _times(a, b // c))]
+    multiplied = [("Multiply", _times(a, b)), ("Divide", f"{a * b} / {c} = {a * b // c}")]
+    return [divided, multiplied]
 
 
 def _long_sum(*terms: int) -> list[Route]:
@@ -92,5 +109,7 @@ ROUTES: dict[str, Callable[..., list[Route]]] = {
     "times-1001": _near_thousand,
     "factor-sum": _two_products("+"),
     "any-pair": _three_factors,
+    "squares": _squares,
+    "quotient": _quotient,
 }
 """By kind, a function of the question's numbers, in their order."""

@@ -22,6 +22,7 @@ Draw = tuple[str, int]
 _MOST_OF_A_KIND = 250
 _USUAL_OF_A_KIND = 200
 _ROUND_PAIRS = [(25, 4), (4, 25), (125, 8), (8, 125), (50, 2), (20, 5), (250, 4), (40, 25)]
+_LARGE_PAIRS = [(125, 8), (8, 125), (625, 16), (16, 625), (125, 80), (80, 125)]
 
 
 def _times_999(random: Random) -> Draw:
@@ -65,9 +66,20 @@ def _factor_sum(random: Random) -> Draw:
 
 
 def _any_pair(random: Random) -> Draw:
-    factors = list(random.choice(_ROUND_PAIRS))
-    factors.insert(random.randrange(3), random.randint(113, 989))
+    factors = list(random.choice(_LARGE_PAIRS))
+    factors.insert(random.randrange(3), random.randint(11_113, 98_989))
     return " * ".join(map(str, factors)), prod(factors)
+
+
+def _squares(random: Random) -> Draw:
+    b = random.randint(1113, 8989)
+    a = b + random.choice([2, 3, 10])
+    return f"{a}^2 - {b}^2", a * a - b * b
+
+
+def _quotient(random: Random) -> Draw:
+    a, c, times = random.randint(1113, 8989), random.randint(113, 989), random.randint(2, 4)
+    return f"{a} * {c * times} / {c}", a * times
 
 
 KINDS: dict[str, Callable[[Random], Draw]] = {
@@ -80,9 +92,11 @@ KINDS: dict[str, Callable[[Random], Draw]] = {
     "times-1001": _times_1001,
     "factor-sum": _factor_sum,
     "any-pair": _any_pair,
+    "squares": _squares,
+    "quotient": _quotient,
 }
-HELD_OUT = ("times-1001", "factor-sum", "any-pair")
-"""Generated only when named: two to measure transfer, and one whose route depends on its numbers."""
+HELD_OUT = ("times-1001", "factor-sum", "any-pair", "squares", "quotient")
+"""Generated only when named: two to measure transfer, and three that defeat brute force."""
 
 
 def generate(
