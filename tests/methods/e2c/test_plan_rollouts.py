@@ -111,6 +111,28 @@ def test_lambda_scales_plan_tokens_only_and_each_span_is_scored_at_its_temperatu
     assert min(plan.norm(), execution.norm()) > 0
 
 
+@pytest.mark.parametrize(("temperature", "executions"), [(0, 2), (0.5, 8)])
+def test_a_greedy_execution_is_shared_by_copies_of_its_plan_and_not_trained(
+    temperature, executions
+):
+    asked = []
+
+    def reply(_, params):
+        asked.append(params.role)
+        plans = ["1. Add.</EXPLORATION>", "1. Halve.</EXPLORATION>"]
+        return plans[asked.count("plan") % 2] if params.role == "plan" else IDEAL["execution"]
+
+    sampler = Scripted(reply)
+    config = PlanConfig(weight=2, execution_temperature=temperature)
+    method = ExploreExecute(Writer(sampler, sampler.prompter, 1.3), config)
+    [group] = asyncio.run(sample_groups(method, Grader(), {0: PROBLEM}, 8, 0))
+    assert (asked.count("plan"), asked.count("execution")) == (8, executions)
+    for rollout in group:
+        weights = {span.role: span.weight for span in rollout.trajectory.spans if span.sampled}
+        assert weights == {"plan": 2, "execution": bool(temperature)}
+        assert rollout.verdict.correct
+
+
 @pytest.mark.parametrize("rows", [420, 512])
 @pytest.mark.parametrize("tied", [True, False])
 def test_tags_become_tokens_that_start_from_their_spelling(rows, tied):
