@@ -17,7 +17,7 @@ from stratagem.data.generators.arithmetic import generate
 from stratagem.engines.embedded import EmbeddedEngine
 from stratagem.methods.writer import Writer
 from stratagem.models.devices import EngineConfig
-from stratagem.strategies import Tools
+from stratagem.strategies import STRATEGIES, Tools
 from stratagem.verifiers import Grader
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -199,6 +199,10 @@ def _write(folder, model, max_tokens, stages):
     }
     (folder / "recipe.toml").write_text(tomlkit.dumps(document))
     return folder / "recipe.toml"
+
+
+UNSCORED = [name for name, strategy in STRATEGIES.items() if not strategy.needs_scorer]
+"""The strategies that any model can run."""
 
 
 def tools_for(sampler, **others):

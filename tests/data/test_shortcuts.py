@@ -85,4 +85,6 @@ def test_the_one_route_of_any_pair_depends_on_where_the_round_pair_stands():
 
 
 def test_without_routes_a_problem_has_no_solution():
-    assert {(p.solution, len(p.columns)) for p in load_problems("shortcuts::count=6")} == {(None, 0)}
+    assert {(p.solution, len(p.columns)) for p in load_problems("shortcuts::count=6")} == {
+        (None, 0)
+    }

@@ -8,9 +8,8 @@ from stratagem.core.errors import StratagemError
 from stratagem.core.prompts import PromptFormat
 from stratagem.engines.endpoint import EndpointConfig, EndpointEngine, EndpointPrompter
 from stratagem.runs.origin import find_origin
-from stratagem.strategies import STRATEGIES
 from tests.stand_ins import ChatApi
-from tests.support import sample, together
+from tests.support import UNSCORED, sample, together
 
 PROMPTER = EndpointPrompter(PromptFormat(), EndpointConfig())
 ASKED = [PROMPTER.chat([{"role": "user", "content": "What is 6 times 7?"}])]
@@ -152,8 +151,8 @@ def test_every_strategy_works_over_an_endpoint(tmp_path):
     )
     with ChatApi(reply) as api:
         problems = [{"question": "What is 6 times 7?", "answer": 42}]
-        results = stratagem.evaluate(api.url, problems, strategy=list(STRATEGIES), library=library)
+        results = stratagem.evaluate(api.url, problems, strategy=UNSCORED, library=library)
     assert {r["strategy"]: (r["accuracy"], r["fallbacks"]) for r in results} == dict.fromkeys(
-        STRATEGIES, (1, {})
+        UNSCORED, (1, {})
     )
     assert all(result["prompt_tokens_per_problem"] > 0 for result in results)

@@ -5,7 +5,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from stratagem.evaluation.statistics import crossed_test, interval, paired_test, pass_at, wilcoxon
+from stratagem.evaluation.statistics import (
+    auc,
+    auc_within,
+    crossed_test,
+    interval,
+    paired_test,
+    pass_at,
+    wilcoxon,
+)
 
 
 @pytest.mark.parametrize("k", [1, 2, 5])
@@ -75,3 +83,13 @@ def test_intervals_over_seeds_and_problems_cover_the_truth(seed_spread):
 def test_seeds_that_agree_add_nothing_to_the_interval():
     scores = [0.5, 0, 1, 0.25, 0, 0.75] * 5
     assert crossed_test([scores] * 3)[0] == pytest.approx(paired_test(scores)[0])
+
+
+def test_auc_within_a_problem_gives_no_credit_for_knowing_which_problem_is_easy():
+    right = np.array([1, 1, 1, 0, 1, 0, 0, 0, 0, 0])
+    problems = np.array([0] * 4 + [1] * 4 + [2] * 2)
+    by_ease = np.array([0.9, 0.5, 0.1])[problems]
+    assert auc(by_ease, right) == pytest.approx(20 / 24)
+    assert auc_within(by_ease, right, problems) == 0.5
+    assert auc_within(by_ease + right / 100, right, problems) == 1
+    assert auc_within(by_ease[8:], right[8:], problems[8:]) is None

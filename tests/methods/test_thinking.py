@@ -19,7 +19,7 @@ from stratagem.methods.templaterl.rollout import follow
 from stratagem.methods.writer import Writer, final_answer
 from stratagem.runs.dispatch import _asked_as
 from stratagem.strategies import STRATEGIES, Attempt, StrategyConfig
-from tests.support import CHAT_TEMPLATE, Scripted, tiny_tokenizer, tools_for
+from tests.support import CHAT_TEMPLATE, UNSCORED, Scripted, tiny_tokenizer, tools_for
 
 PROBLEM = Problem(id="1", question="What is 3 + 4?", answer="7")
 OWN_FORM = replace(PROBLEM, answer_pattern=r"RESULT (\d+)")
@@ -196,7 +196,7 @@ def attempt_with(strategy, problem, **format):
     return asyncio.run(STRATEGIES[strategy].write(attempt)), sampler.calls
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("strategy", UNSCORED)
 def test_every_strategy_keeps_the_chat_and_the_prefill_and_the_tasks_own_form(strategy):
     history = (("user", "Hi."), ("assistant", "Hello."))
     problem = replace(OWN_FORM, system="Be brief.", history=history, prefill="Well,")

@@ -16,10 +16,9 @@ from stratagem.models.devices import EngineConfig
 from stratagem.runs import disk, forecast, memory
 from stratagem.runs.disk import running_peaks
 from stratagem.runs.run import dry_run
-from stratagem.strategies import STRATEGIES
 from tests.runs.test_plans import PROBLEMS
 from tests.runs.test_run import ONLY_RL
-from tests.support import tiny_tokenizer
+from tests.support import UNSCORED, tiny_tokenizer
 
 PARAMETERS, KV_BYTES = 8.19e9, 147_456
 
@@ -161,7 +160,7 @@ def test_no_stage_samples_more_than_was_planned(recipe, tmp_path):
 
 def test_no_strategy_samples_more_than_was_planned(recipe, tmp_path):
     stages = {
-        name: {"kind": "eval", "strategy": name, "budget": 3, "limit": 1} for name in STRATEGIES
+        name: {"kind": "eval", "strategy": name, "budget": 3, "limit": 1} for name in UNSCORED
     }
     changes = {"stages": stages, "prompt.max_tokens": 8}
     planned = dry_run(recipe, None, changes)

@@ -21,13 +21,12 @@ from stratagem.engines.embedded.continuous_batching import ContinuousBatchDecode
 from stratagem.models.devices import EngineConfig
 from stratagem.models.loading import load_model, load_prompter
 from stratagem.models.vision import tower
-from stratagem.strategies import STRATEGIES
 from stratagem.trainer.logprob_model import LogprobModel
 from stratagem.trainer.packing import TreePack
 from tests.launch import torchrun
 from tests.seeing import SMOL_VLM, noise, save_tiny_qwen_vl
 from tests.stand_ins import ChatApi
-from tests.support import sample, sampler_for, together
+from tests.support import UNSCORED, sample, sampler_for, together
 
 ENGINE = EngineConfig(device="cpu", dtype="float32")
 
@@ -183,7 +182,7 @@ def test_every_strategy_shows_the_image(qwen):
     solver = stratagem.Solver(
         qwen, overrides={"prompt.max_tokens": 6, "prompt.answer_tokens": 2, "budget": 2}
     )
-    for name in STRATEGIES:
+    for name in UNSCORED:
         first, second = (
             solver.solve(asking(noise(0, *size)), strategy=name) for size in ((84, 56), (560, 560))
         )

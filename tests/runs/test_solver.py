@@ -4,7 +4,7 @@ import pytest
 
 import stratagem
 from stratagem.core.errors import StratagemError
-from stratagem.strategies import STRATEGIES
+from tests.support import UNSCORED
 
 QUESTION = "Ada has 600 apples."
 
@@ -35,7 +35,7 @@ def test_a_model_that_plans_does_so_by_default(solver):
 
 
 def test_every_strategy_runs_on_a_real_model_in_one_call(solver):
-    names = list(STRATEGIES)
+    names = UNSCORED
     results = solver.evaluate([{"question": QUESTION, "answer": 1}], strategy=names, budget=[4, 8])
     assert len(results) == 2 * len(names) - 2
     assert all(result["tokens_per_problem"] > 0 for result in results)

@@ -320,3 +320,41 @@ def test_the_judge_settles_a_tie_between_trees(liked, answer):
     assert (
         run("forest-of-thought", thinking(["left", "right"], then, verdict), 2)["answer"] == answer
     )
+
+
+class ByText:
+    """A scorer that gives a response the score of the first of these texts that it holds."""
+
+    def __init__(self, **scores):
+        self.scores = scores
+
+    def score(self, part, trajectories):
+        own = self.scores[part].items()
+        return [next(s for text, s in own if text in each.response) for each in trajectories]
+
+
+PLAN_SCORES = {"wins.": 0.3, "small": 0.6, "Assume": 0.9, "games": 0.1}
+
+
+def test_plan_score_executes_the_best_plan_alone_and_counts_what_the_scorer_reads():
+    plans, tools = [*PAPER, *PAPER], {"scorer": ByText(plan=PLAN_SCORES)}
+    found, once = (run("plan-score", planning(plans), n, plans=True, tools=tools) for n in (8, 4))
+    assert (found["answer"], found["calls"]["execution"]) == ("45", 1)
+    assert found["scores"] == [0.3, 0.6, 0.9, 0.1] * 2
+    assert found["prompt_tokens"]["score"] == once["prompt_tokens"]["score"] > 0
+
+
+@pytest.mark.parametrize(
+    ("answers", "executions", "answer"),
+    [({"45": 0.6, "36": 0.9}, 1, "45"), ({"45": 0.2, "36": 0.9}, 2, "36"), ({"": 0.2}, 4, "36")],
+)
+def test_scored_adaptive_goes_by_score_until_an_answer_looks_right(answers, executions, answer):
+    tools = {"scorer": ByText(plan=PLAN_SCORES, answer=answers)}
+    found = run("adaptive", planning(PAPER), 4, plans=True, tools=tools, scored=True)
+    assert (found["calls"]["execution"], found["answer"]) == (executions, answer)
+
+
+def test_a_scored_vote_lets_one_likely_answer_beat_two_unlikely_ones():
+    tools = {"scorer": ByText(answer={"{1}": 0.2, "{2}": 0.7})}
+    found = run("self-consistency", chains(1, 2, 1), 3, tools=tools, scored=True)
+    assert (found["answer"], found["votes"]) == ("2", {"2": 0.7, "1": 0.4})

@@ -12,8 +12,8 @@ Data = Annotated[
 MaxTokens = Annotated[int | None, typer.Option(help="The cap on each rollout's reasoning.")]
 STRATEGY_NAMES = (
     "greedy, sample, self-consistency, tree-of-thoughts, forest-of-thought, plan-judge, "
-    "plan-cluster, plan-merge, plan-vote, plan-random, plan-prompt, plan-revise, adaptive, "
-    "templates"
+    "plan-cluster, plan-merge, plan-vote, plan-random, plan-prompt, plan-revise, plan-score, "
+    "adaptive, templates"
 )
 Strategy = Annotated[str | None, typer.Option(help=f"One of: {STRATEGY_NAMES}.")]
 Budget = Annotated[int | None, typer.Option(help="How many chains, plans or templates are drawn.")]

@@ -84,6 +84,8 @@ def _print_outcome(out: Path, summary: dict[str, Any]) -> None:
     for name, stage in summary["stages"].items():
         if stage["kind"] in ("synthesis", "sft"):
             say(f"{name}: {_data_report(stage)}\n")
+        elif stage["kind"] == "scorer":
+            say(f"{name}: {_scorer_report(stage)}\n")
     evaluations = {name: s for name, s in summary["stages"].items() if s["kind"] == "eval"}
     results = [{"stage": n, **each} for n, s in evaluations.items() for each in s["results"]]
     sources = dict.fromkeys(each["data"] for each in results)
@@ -136,6 +138,17 @@ def _data_report(stage: dict[str, Any]) -> str:
     full = stage.get("full_sft_tokens")
     beside = f", where full SFT would train {full:,}" if full else ""
     return f"trained {stage['trained_tokens']:,} tokens{beside}.{dropped}"
+
+
+def _scorer_report(stage: dict[str, Any]) -> str:
+    def shown(auc: float | None) -> str:
+        return "unknown" if auc is None else f"{auc:.2f}"
+
+    return f"fitted to {stage['rollouts']:,} rollouts of {stage['problems']:,} problems." + "".join(
+        f" Held-out AUC of the {part} score: {shown(head['auc_within'])} within a problem, "
+        f"{shown(head['auc'])} over all."
+        for part, head in stage["heads"].items()
+    )
 
 
 def _strategy(result: dict[str, Any]) -> str:

@@ -72,8 +72,10 @@ def _show(solution: Mapping[str, Any]) -> None:
     chosen = solution["plan"] or solution["template"]
     if solution["strategy"]:
         say(f"Strategy: {solution['strategy']}, with a budget of {solution['budget']}\n")
+        scores = dict(zip(solution["considered"], solution["scores"], strict=False))
         for number, (text, copies) in enumerate(Counter(solution["considered"]).items(), 1):
-            notes = [f"{copies} times"] * (copies > 1) + ["chosen"] * (text == chosen)
+            notes = [f"score {scores[text]:.2f}"] if scores else []
+            notes += [f"{copies} times"] * (copies > 1) + ["chosen"] * (text == chosen)
             _section(f"Considered {number}" + (f" ({', '.join(notes)})" if notes else ""), text)
     if chosen:
         _section("Plan" if solution["plan"] else "Template", chosen)
@@ -82,7 +84,8 @@ def _show(solution: Mapping[str, Any]) -> None:
     else:
         _section("Execution", solution["execution"])
     if len(solution["votes"]) > 1 or sum(solution["votes"].values()) > 1:
-        say("Votes: " + ", ".join(f"{n:g} for {answer}" for answer, n in solution["votes"].items()))
+        votes = (f"{round(n, 2):g} for {answer}" for answer, n in solution["votes"].items())
+        say("Votes: " + ", ".join(votes))
     if solution["fallbacks"]:
         say("Fell back: " + _counts(solution["fallbacks"]))
     tokens, read = solution["tokens"], sum(solution["prompt_tokens"].values())

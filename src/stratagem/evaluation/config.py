@@ -30,8 +30,13 @@ class Setting(NamedTuple):
         keys = ("temperature", "top_p", *STRATEGIES[self.strategy].keys)
         named = {"strategy": self.strategy, "budget": self.budget, "samples": self.samples}
         values = self.config.model_dump(mode="json")
-        # Stored samples are found by this, and earlier releases had no round_pcc.
-        return named | {key: values[key] for key in keys if key != "round_pcc" or values[key]}
+        # Stored samples are found by this, and earlier releases lacked these keys.
+        newer = ("round_pcc", "scored")
+        return named | {key: values[key] for key in keys if key not in newer or values[key]}
+
+    @property
+    def needs_scorer(self) -> bool:
+        return STRATEGIES[self.strategy].needs_scorer or self.config.scored
 
 
 class EvalConfig(StrategyConfig):
@@ -67,11 +72,16 @@ class EvalConfig(StrategyConfig):
     def needs_library(self) -> bool:
         return any(STRATEGIES[name].needs_library for name in self.strategy or ())
 
+    @property
+    def needs_scorer(self) -> bool:
+        return any(setting.needs_scorer for setting in self.settings())
+
     def settings(self) -> list[Setting]:
         settings = []
         for name in self.strategy or ["greedy" if self.samples == 1 else "sample"]:
             strategy = STRATEGIES[name]
             given = {key: getattr(self, key) for key in StrategyConfig.model_fields}
+            given["scored"] &= "scored" in strategy.keys
             config, samples = StrategyConfig(**given | strategy.fixed), self.samples
             executes = "execution_temperature" in strategy.keys and config.execution_temperature
             if not (config.temperature or executes):

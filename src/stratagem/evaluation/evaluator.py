@@ -198,10 +198,12 @@ class Evaluator:
         }
 
     def _fingerprint(self, setting: Setting, config: EvalConfig) -> str:
-        """The key of a setting's stored samples. It covers the library, but not their number."""
+        """The key of a setting's stored samples. It covers library and scorer, not their number."""
         library = self.tools.library if STRATEGIES[setting.strategy].needs_library else None
         rater = (config.judge, config.judge_tokens) if config.judge_adherence else None
         described = setting._replace(samples=0).described()
+        if setting.needs_scorer and self.tools.scorer:
+            described["scorer"] = self.tools.scorer.fingerprint
         return fingerprint(described, rater, library and library.guidance())
 
 

@@ -39,6 +39,7 @@ async def solved(
         "plan": await plan_figures(chosen, strategy.uses_plans, rater),
         "endings": [ending(trajectory) for trajectory in outcome.trajectories],
         "considered": list(outcome.considered),
+        **({"scores": list(outcome.scores)} if outcome.scores else {}),
         "chosen": list(outcome.trajectories).index(chosen),
         "trajectories": [trajectory.record() for trajectory in outcome.trajectories],
         **learned,

@@ -84,3 +84,18 @@ def wilcoxon(differences: Sequence[float]) -> float:
 
 def _around(centre: float, half: float) -> tuple[float, float]:
     return max(float(centre - half), -1.0), min(float(centre + half), 1.0)
+
+
+def auc(scores: np.ndarray, right: np.ndarray) -> float:
+    """The chance that a right sample outscores a wrong one. A tie counts half."""
+    from sklearn.metrics import roc_auc_score
+
+    return float(roc_auc_score(right, scores))
+
+
+def auc_within(scores: np.ndarray, right: np.ndarray, problems: np.ndarray) -> float | None:
+    """The mean AUC of the problems that have right and wrong samples. Unlike AUC over all, it gives
+    no credit for telling easy problems from hard ones, which helps with no choice."""
+    own = (problems == problem for problem in np.unique(problems))
+    found = [auc(scores[at], right[at]) for at in own if 0 < right[at].mean() < 1]
+    return fmean(found) if found else None

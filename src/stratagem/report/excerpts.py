@@ -88,6 +88,9 @@ def as_shown(record: Mapping[str, Any], trajectory: Mapping[str, Any]) -> Record
         for span in trajectory["spans"][1:]
     ]
     own = {key: trajectory[key] for key in ("template", "truncated")}
+    if "scores" in record:
+        scored = dict(zip(map(_cut, record["considered"]), record["scores"], strict=True))
+        own["scores"] = sorted(scored.items(), key=lambda each: -each[1])
     return {key: record[key] for key in _SHOWN if key in record} | own | {"spans": spans}
 
 

@@ -45,6 +45,8 @@ def model_card(name: str, run: RunFolder, origin: Origin, adapter: bool, dtype: 
         usage.append("Begin its reply with `<EXPLORATION>`; it writes a plan and then executes it.")
     if origin.library:
         usage.append("Its rollouts were guided by the templates in `library.toml`.")
+    if origin.scorer:
+        usage.append("`scorer.json` holds heads that predict from its states whether it is right.")
     asked = ["Each question was followed by:", "", _block(prompt.instruction), ""]
     lines = [
         *("---", *head, "---", "", f"# {_text(name)}", ""),

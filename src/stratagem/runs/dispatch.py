@@ -20,6 +20,7 @@ from stratagem.stages.context import Callback, StageContext
 from stratagem.stages.evaluation import EvalStage, run_evaluation
 from stratagem.stages.library import LibraryStage, run_library
 from stratagem.stages.rl import RLStage, run_rl
+from stratagem.stages.scorer import ScorerStage, run_scorer
 from stratagem.stages.sft import SFTStage, run_sft
 from stratagem.stages.synthesis import SynthesisStage, run_synthesis
 
@@ -62,9 +63,13 @@ def run_stage(
             if stage.imitation and stage.method == "templates" and (journal := folder.search()):
                 shown = Demonstrations(journal, data.seeds, prompter)
             return run_rl(stage, training, models, data.train, folder.library, source, spent, shown)
+        case ScorerStage():
+            logged = RunFolder(Path(stage.run).expanduser()) if stage.run else folder
+            return run_scorer(stage, context, models, logged.rollouts())
         case EvalStage():
             named = data.eval if stage.split == "eval" else {"validation": data.validation}
-            return run_evaluation(stage, context, models, named, folder.library)
+            scorer = (folder.scorer() or origin.scorer) if stage.needs_scorer else None
+            return run_evaluation(stage, context, models, named, folder.library, scorer)
 
 
 def _asked_as(examples: Sequence[Problem], originals: Iterable[Problem]) -> list[Problem]:

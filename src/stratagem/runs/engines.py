@@ -85,13 +85,12 @@ def load_engine(
             identify(own, own.dtype)
 
         identify(own, own.dtype)
-        return LoadedModel(name, embedded, prompter, conditions, concurrency, take_up_changes)
+        return LoadedModel(name, embedded, prompter, conditions, concurrency, take_up_changes, own)
     config = sized(config, held_beside(name, config) if held is None else held)
     if config.sampler == "embedded":
         identify(model := load_model(name, config), config.torch_dtype())
-        return LoadedModel(
-            name, EmbeddedEngine(model, prompter, config), prompter, conditions, concurrency
-        )
+        embedded = EmbeddedEngine(model, prompter, config)
+        return LoadedModel(name, embedded, prompter, conditions, concurrency, model=model)
     # Our own copy stays on the CPU, and scores a few tokens for the weight sync check.
     with share_of_cores():
         identify(model := read_model(name, config), config.torch_dtype())
@@ -104,4 +103,4 @@ def load_engine(
             vllm.verify(share_of_cores()(reference.logprobs))
 
     load_weights(unless_loaded=False)
-    return LoadedModel(name, vllm, prompter, conditions, concurrency, load_weights)
+    return LoadedModel(name, vllm, prompter, conditions, concurrency, load_weights, model)

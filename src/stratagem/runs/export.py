@@ -70,6 +70,8 @@ def export(
         )
         if origin.library:
             shutil.copy(origin.library, folder / "library.toml")
+        if origin.scorer:
+            shutil.copy(origin.scorer, folder)
         card = model_card(real_path(target).name, source, origin, adapter, format)
         write_text(folder / "README.md", card)
     return target

@@ -163,6 +163,16 @@ class RunFolder:
         names = [n for n, each in self.summary()["stages"].items() if each["kind"] == "library"]
         return self.path / names[-1] / "search.jsonl" if names else None
 
+    def rollouts(self) -> list[Path]:
+        """The journals of the RL stages that are done, in order."""
+        names = [n for n, each in self.summary()["stages"].items() if each["kind"] == "rl"]
+        return [self.path / name / "trajectories.jsonl" for name in names]
+
+    def scorer(self) -> Path | None:
+        """The last scorer's file, unless a later stage changed the weights that it reads."""
+        stages = [s for s in self.summary()["stages"].values() if "scorer" in s or "model" in s]
+        return self.path / stages[-1]["scorer"] if stages and "scorer" in stages[-1] else None
+
     def last_evaluation(self) -> Path:
         names = [n for n, results in self.summary()["stages"].items() if results["kind"] == "eval"]
         if not names:

@@ -22,6 +22,7 @@ from stratagem.models.loading import load_prompter, make_prompter
 from stratagem.runs.base_model import check_weights, find_folder, folder_record
 from stratagem.runs.folder import TRAINING_KINDS, RunFolder
 from stratagem.stages.context import IN_MEMORY
+from stratagem.trainer.scorer import FILE as SCORER_FILE
 
 EXPORT_FORMAT = 1
 EXPORT_FILE = "stratagem.json"
@@ -45,6 +46,8 @@ class Origin:
     model: Any = None
     """A transformers model that the user has loaded, and its `tokenizer`."""
     tokenizer: Any = None
+    scorer: Path | None = None
+    """The learned scorer that was fitted to these weights."""
 
     def at(self, commit: str | None) -> "Origin":
         return replace(self, weights=pinned(self.weights, commit))
@@ -81,7 +84,8 @@ def find_origin(model: Any, tokenizer: Any = None) -> Origin:
         answers = dict(stored.get("answers", {}))
         if answers.get("verifier", "countdown") != "countdown":
             answers["verifier"] = IN_MEMORY
-        return Origin(str(folder), prompt, _if_there(folder / "library.toml"), answers=answers)
+        library, scorer = (_if_there(folder / name) for name in ("library.toml", SCORER_FILE))
+        return Origin(str(folder), prompt, library, answers=answers, scorer=scorer)
     return Origin(str(folder) if folder.is_dir() else model)
 
 
@@ -192,8 +196,10 @@ def _of_run(run: RunFolder) -> Origin:
             )
     prompt = parse(PromptFormat, recipe["prompt"], str(run.path / "summary.json"), "prompt")
     trained = run.trained_model()
+    origin = Origin(str(trained)) if trained else base_of(run)
     return replace(
-        Origin(str(trained)) if trained else base_of(run),
+        origin,
+        scorer=run.scorer() or origin.scorer,
         prompt=run.taught(prompt),
         library=_if_there(run.library),
         examples=run.examples(whole=True),

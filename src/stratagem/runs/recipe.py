@@ -13,18 +13,20 @@ from stratagem.stages.context import Source
 from stratagem.stages.evaluation import EvalStage
 from stratagem.stages.library import LibraryStage
 from stratagem.stages.rl import RLStage
+from stratagem.stages.scorer import ScorerStage
 from stratagem.stages.sft import SFTStage
 from stratagem.stages.synthesis import SynthesisStage
 from stratagem.stages.trackers import TrackerName
 
 FORMAT = 1
 
-Stage = LibraryStage | SynthesisStage | SFTStage | RLStage | EvalStage
+Stage = LibraryStage | SynthesisStage | SFTStage | RLStage | ScorerStage | EvalStage
 STAGE_KINDS: dict[str, type[Stage]] = {
     "library": LibraryStage,
     "synthesis": SynthesisStage,
     "sft": SFTStage,
     "rl": RLStage,
+    "scorer": ScorerStage,
     "eval": EvalStage,
 }
 

@@ -32,7 +32,7 @@ from stratagem.runs.memory import held_beside
 from stratagem.runs.origin import find_origin
 from stratagem.runs.settings import ModelSettings, read_settings
 from stratagem.runs.sources import Sources, check_images
-from stratagem.runs.validation import warn_of_starter
+from stratagem.runs.validation import missing_scorer, warn_of_starter
 from stratagem.stages import evaluation
 from stratagem.stages.context import IN_MEMORY, LoadedModel
 from stratagem.strategies import STRATEGIES, Attempt, Outcome, Tools
@@ -156,21 +156,23 @@ class Solver:
     def _tools(self) -> Tools:
         settings = self._settings
         encoder = Encoder(settings.encoder, str(settings.engine.torch_device()))
-        return evaluation.strategy_tools(
-            self._model, self._models, settings, encoder, self._grader, self._library
-        )
+        given = encoder, self._grader, self._library, self._origin.scorer
+        return evaluation.strategy_tools(self._model, self._models, settings, *given)
 
     def _config(self, **named: Any) -> _Settings:
         config = read_settings(_Settings, named, self._overrides)
         if config.needs_library and not (self._library or self._warned):
             warn_of_starter()
             self._warned = True
+        if config.needs_scorer and not self._origin.scorer:
+            raise missing_scorer("This strategy")
         return config
 
     def _setting(self, strategy: str | None, budget: int | None, **named: Any) -> Setting:
         """The setting for one question. The default strategy is what the model was trained for."""
         if not (strategy or self._settings.strategy):
-            unguided = "plan-vote" if knows_plans(self._prompter) else "greedy"
+            planned = "plan-score" if self._origin.scorer else "plan-vote"
+            unguided = planned if knows_plans(self._prompter) else "greedy"
             strategy = "templates" if self._library else unguided
         first, *others = self._config(strategy=strategy, budget=budget, **named).settings()
         if first.config.growth:

@@ -8,7 +8,15 @@ from stratagem.data.generators.episodes import episode_of
 from stratagem.methods.e2c.synthesis import FROM_DATA
 from stratagem.methods.templaterl import discovery
 from stratagem.methods.templaterl.validated import CANDIDATES
-from stratagem.runs.recipe import EvalStage, LibraryStage, RLStage, SFTStage, Stage, SynthesisStage
+from stratagem.runs.recipe import (
+    EvalStage,
+    LibraryStage,
+    RLStage,
+    ScorerStage,
+    SFTStage,
+    Stage,
+    SynthesisStage,
+)
 from stratagem.strategies.bounds import RETRIEVAL_TOKENS, most_tokens
 
 
@@ -33,6 +41,8 @@ def most_sampled(
             if stage.tokens:
                 training = min(training, stage.tokens + stage.batch * group)
             return training + _validations(stage, count) * validation * rollout
+        case ScorerStage():
+            return 0
         case EvalStage():
             assert not isinstance(problems, int)
             turns = sum(e.steps if (e := episode_of(problem)) else 1 for problem in problems)

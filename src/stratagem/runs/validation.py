@@ -11,8 +11,17 @@ from stratagem.methods.e2c.format import TAGS, knows_plans
 from stratagem.methods.e2c.synthesis import FROM_DATA
 from stratagem.methods.templaterl.library_file import load_library
 from stratagem.rl.rewards import load_rewards
+from stratagem.runs.folder import RunFolder
 from stratagem.runs.origin import Origin, find_origin
-from stratagem.runs.recipe import EvalStage, LibraryStage, Recipe, RLStage, SFTStage, SynthesisStage
+from stratagem.runs.recipe import (
+    EvalStage,
+    LibraryStage,
+    Recipe,
+    RLStage,
+    ScorerStage,
+    SFTStage,
+    SynthesisStage,
+)
 from stratagem.trainer.trainer import load_loss
 
 logger = logging.getLogger(__name__)
@@ -68,6 +77,7 @@ def validate_recipe(recipe: Recipe, origin: Origin, prompter: Prompter) -> Needs
             case EvalStage():
                 helpers += [stage.judge, stage.merger, stage.miner]
                 _require(recipe, name, stage.split)
+    _check_scorers(recipe, origin)
     for helper in map(find_origin, filter(None, helpers)):
         helper.prompter(helper.prompt, recipe.engine)
     for name in readers:
@@ -80,6 +90,36 @@ def warn_of_starter() -> None:
         "No library is named, so the shipped starter library guides. For one that suits your "
         "problems, use `stratagem library build` or a library stage."
     )
+
+
+def missing_scorer(subject: str) -> StratagemError:
+    return StratagemError(
+        f"{subject} needs a learned scorer, and the model has none. Add a stage with "
+        'kind = "scorer" after the last training stage of its recipe, and run that again.'
+    )
+
+
+def _check_scorers(recipe: Recipe, origin: Origin) -> None:
+    fitted, rolled_out = bool(origin.scorer), False
+    for name, stage in recipe.stages.items():
+        if isinstance(stage, SFTStage | RLStage):
+            fitted, rolled_out = False, rolled_out or isinstance(stage, RLStage)
+        elif isinstance(stage, EvalStage) and stage.needs_scorer and not fitted:
+            raise missing_scorer(f"The stage '{name}'")
+        elif isinstance(stage, ScorerStage):
+            if origin.endpoint:
+                raise StratagemError(
+                    f"The stage '{name}' reads hidden states, which an endpoint does not give. Set "
+                    "model to a hub id or a folder."
+                )
+            other = RunFolder(Path(stage.run).expanduser()) if stage.run else None
+            if not (other.exists and other.rollouts() if other else rolled_out):
+                where = f"{stage.run} has finished none" if other else "none comes before it"
+                raise StratagemError(
+                    f"The stage '{name}' learns from an RL stage's rollouts, and {where}. Put it "
+                    f"after one, or set stages.{name}.run to a run folder that has one."
+                )
+            fitted = True
 
 
 def _check_training(

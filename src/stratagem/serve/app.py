@@ -16,7 +16,6 @@ from starlette.requests import ClientDisconnect
 from stratagem.core.errors import StratagemError
 from stratagem.serve.protocol import ApiError, ChatRequest, Reply
 from stratagem.serve.worker import Job, Worker
-from stratagem.strategies import STRATEGIES
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +52,7 @@ class _Routes:
 
     async def models(self) -> dict[str, Any]:
         common = {"object": "model", "created": self.started, "owned_by": "stratagem"}
-        names = [self.name, *(f"{self.name}:{strategy}" for strategy in STRATEGIES)]
+        names = [self.name, *(f"{self.name}:{strategy}" for strategy in self.worker.strategies)]
         return {"object": "list", "data": [{"id": name, **common} for name in names]}
 
     async def complete(self, http: Request) -> Response:

@@ -50,6 +50,8 @@ class LoadedModel:
     """The number of concurrent requests to aim for."""
     activate: Callable[[], None] = lambda: None
     """Call before each use: vLLM may hold another model, or a user's may have been trained."""
+    model: Any = None
+    """The transformers model; beside vLLM, a copy on the CPU. None for an endpoint."""
 
     def __enter__(self) -> Self:
         return self

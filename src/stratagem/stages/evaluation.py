@@ -17,6 +17,8 @@ from stratagem.methods.writer import Writer
 from stratagem.models.encoder import Encoder
 from stratagem.stages.context import LoadedModel, ModelLoader, StageContext
 from stratagem.strategies import StrategyConfig, Tools
+from stratagem.trainer.logprob_model import LogprobModel
+from stratagem.trainer.scorer import LearnedScorer
 from stratagem.verifiers import Grader
 
 Problems = Mapping[str, Sequence[Problem]]
@@ -29,12 +31,17 @@ class EvalStage(EvalConfig):
 
 
 def run_evaluation(
-    stage: EvalStage, context: StageContext, models: ModelLoader, sources: Problems, library: Path
+    stage: EvalStage,
+    context: StageContext,
+    models: ModelLoader,
+    sources: Problems,
+    library: Path,
+    scorer: Path | None,
 ) -> dict[str, Any]:
     templates = load_library(library) if stage.needs_library else None
     encoder = Encoder(stage.encoder, str(context.engine.torch_device()))
     with models.load() as model:
-        tools = strategy_tools(model, models, stage, encoder, context.grader, templates)
+        tools = strategy_tools(model, models, stage, encoder, context.grader, templates, scorer)
         results = evaluate(model, sources, stage, tools, context.seed, context.folder)
     setting = {key: results[0][key] for key in ("strategy", "budget", "guided")}
     first = [each for each in results if setting.items() <= each.items()]
@@ -48,6 +55,7 @@ def strategy_tools(
     encoder: Encoder,
     grader: Grader,
     library: Library | None,
+    scorer: Path | None,
 ) -> Tools:
     own = Writer(model.engine, model.prompter, config.temperature, config.top_p)
     writers: dict[str | None, Writer] = {None: own}
@@ -55,7 +63,15 @@ def strategy_tools(
         helper = models.load_helper(str(name))
         writers[name] = Writer(helper.engine, helper.prompter, 0.0)
     helpers = {role: writers[getattr(config, role)] for role in ("judge", "merger", "miner")}
-    return Tools(writer=own, **helpers, encoder=encoder, grader=grader, library=library or STARTER)
+    learned = scorer and LearnedScorer(LogprobModel(model.model, model.prompter.vocabulary), scorer)
+    return Tools(
+        writer=own,
+        **helpers,
+        encoder=encoder,
+        grader=grader,
+        library=library or STARTER,
+        scorer=learned,
+    )
 
 
 def evaluate(

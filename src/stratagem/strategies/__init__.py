@@ -10,6 +10,7 @@ from stratagem.strategies import (
     plan_prompt,
     plan_random,
     plan_revise,
+    plan_score,
     plan_vote,
     sample,
     self_consistency,
@@ -32,6 +33,7 @@ STRATEGIES = {
     "plan-random": plan_random.STRATEGY,
     "plan-prompt": plan_prompt.STRATEGY,
     "plan-revise": plan_revise.STRATEGY,
+    "plan-score": plan_score.STRATEGY,
     "adaptive": adaptive.STRATEGY,
     "templates": templates.STRATEGY,
 }

@@ -5,11 +5,13 @@ from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from stratagem.core.errors import StratagemError
 from stratagem.core.problem import Problem
 from stratagem.core.sampler import Meter, Sampler
+from stratagem.core.scoring import Part, Scorer
 from stratagem.core.seeds import derive_seed
 from stratagem.core.tasks import all_of
-from stratagem.core.trajectory import Messages, Role, Trajectory
+from stratagem.core.trajectory import Messages, Role, Trajectory, context_ids
 from stratagem.methods.e2c.planner import Plan, Planner
 from stratagem.methods.templaterl.library import STARTER, Library
 from stratagem.methods.templaterl.retrieval import Embedder
@@ -27,6 +29,7 @@ class Tools:
     encoder: Embedder
     grader: Grader
     library: Library = STARTER
+    scorer: Scorer | None = None
 
     def through(self, wrap: Callable[[Sampler], Sampler]) -> "Tools":
         """A copy with `wrap` applied to each model's sampler."""
@@ -41,6 +44,8 @@ class Outcome:
     weights: Sequence[float] | None = None
     considered: Sequence[str] = ()
     """The plans, templates or thoughts that the strategy chose among."""
+    scores: Sequence[float] = ()
+    """The learned score of each plan that was considered, if they were scored."""
 
 
 class Attempt:
@@ -85,6 +90,20 @@ class Attempt:
             self.fallbacks[role] += 1
         return plan if plan.text else instead
 
+    def score(self, part: Part, trajectories: Sequence[Trajectory]) -> list[float]:
+        """Learned scores. The scorer writes nothing, and what it reads is counted."""
+        assert self.tools.scorer
+        self.read["score"] += sum(map(len, {context_ids(each.spans) for each in trajectories}))
+        return self.tools.scorer.score(part, trajectories)
+
+    def score_plans(self, plans: Sequence[Plan]) -> list[float]:
+        if len(drafts := [plan.draft for plan in plans if plan.draft]) < len(plans):
+            raise StratagemError(
+                "Only plans that the model writes between its tags can be scored. Use a model that "
+                "was trained on plans, or another strategy."
+            )
+        return self.score("plan", drafts)
+
     def vote(
         self, trajectories: Sequence[Trajectory], weights: Sequence[float] | None = None
     ) -> Vote:
@@ -102,6 +121,7 @@ class Strategy:
     write: Callable[[Attempt], Coroutine[Any, Any, Outcome]]
     takes_budget: bool = True
     needs_library: bool = False
+    needs_scorer: bool = False
     uses_plans: bool = False
     keys: tuple[str, ...] = ()
     """The settings that it reads, beyond the temperature and top-p."""
@@ -110,4 +130,5 @@ class Strategy:
 
 
 PLAN_KEYS = ("execution_temperature", "plan_tokens")
+VOTE_KEYS = ("confidence", "scored")
 JUDGE_KEYS = ("judge", "judge_tokens")

@@ -25,6 +25,7 @@ def most_tokens(strategy: str, budget: int, config: StrategyConfig, prompt: Prom
         "plan-merge": plans + plan + chain,
         "plan-vote": plans + budget * chain,
         "plan-random": plans + chain,
+        "plan-score": plans + chain,
         "plan-prompt": plans + chain,
         "plan-revise": plans + judge + chain + config.revisions * (plan + chain),
         "adaptive": plans + budget * chain,

@@ -16,6 +16,8 @@ class StrategyConfig(RetrievalConfig):
     """The cap on a plan, which never takes more than half of prompt.max_tokens."""
     confidence: float | None = Field(default=None, gt=0.5, lt=1)
     """A vote stops once its leader is this likely to stay ahead; 0.95 for adaptive."""
+    scored: bool = False
+    """Weigh each vote by the learned score of its answer, and let adaptive stop on that."""
     clusters: int = Field(default=3, ge=1)
     """How many groups plans are sorted into."""
     revisions: int = Field(default=3, ge=0)

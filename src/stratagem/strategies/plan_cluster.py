@@ -1,6 +1,6 @@
 """Clustering-weighted voting over plans (Explore-Execute Chain, Section 3.3)."""
 
-from stratagem.strategies.attempt import PLAN_KEYS, Attempt, Outcome, Strategy
+from stratagem.strategies.attempt import PLAN_KEYS, VOTE_KEYS, Attempt, Outcome, Strategy
 from stratagem.strategies.clusters import clusters, weight
 from stratagem.strategies.poll import poll
 
@@ -16,4 +16,4 @@ async def _write(attempt: Attempt) -> Outcome:
     )
 
 
-STRATEGY = Strategy(_write, uses_plans=True, keys=(*PLAN_KEYS, "clusters", "encoder", "confidence"))
+STRATEGY = Strategy(_write, uses_plans=True, keys=(*PLAN_KEYS, "clusters", "encoder", *VOTE_KEYS))

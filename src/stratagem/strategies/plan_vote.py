@@ -1,6 +1,6 @@
 """Every plan is executed, and the answers vote."""
 
-from stratagem.strategies.attempt import PLAN_KEYS, Attempt, Outcome, Strategy
+from stratagem.strategies.attempt import PLAN_KEYS, VOTE_KEYS, Attempt, Outcome, Strategy
 from stratagem.strategies.poll import poll
 
 
@@ -10,4 +10,4 @@ async def _write(attempt: Attempt) -> Outcome:
     return await poll(attempt, lambda n: attempt.execute(plans[n], n), [1] * len(plans), texts)
 
 
-STRATEGY = Strategy(_write, uses_plans=True, keys=(*PLAN_KEYS, "confidence"))
+STRATEGY = Strategy(_write, uses_plans=True, keys=(*PLAN_KEYS, *VOTE_KEYS))

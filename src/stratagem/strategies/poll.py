@@ -31,7 +31,10 @@ async def poll(
         if not needed:
             break
         votes += await all_of(map(cast, range(len(votes), len(votes) + needed)))
-    return Outcome(votes, weights[: len(votes)], considered)
+    weights = weights[: len(votes)]
+    if attempt.config.scored:
+        weights = [w * s for w, s in zip(weights, attempt.score("answer", votes), strict=True)]
+    return Outcome(votes, weights, considered)
 
 
 def settled(leader: float, rival: float, uncast: float, confidence: float) -> bool:

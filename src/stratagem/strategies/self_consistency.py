@@ -2,7 +2,7 @@
 
 from stratagem.core.trajectory import Trajectory
 from stratagem.methods.plain import Plain
-from stratagem.strategies.attempt import Attempt, Outcome, Strategy
+from stratagem.strategies.attempt import VOTE_KEYS, Attempt, Outcome, Strategy
 from stratagem.strategies.poll import poll
 
 
@@ -13,4 +13,4 @@ async def vote_among_chains(attempt: Attempt) -> Outcome:
     return await poll(attempt, chain, [1] * attempt.budget)
 
 
-STRATEGY = Strategy(vote_among_chains, keys=("confidence",))
+STRATEGY = Strategy(vote_among_chains, keys=VOTE_KEYS)

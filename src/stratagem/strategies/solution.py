@@ -17,6 +17,7 @@ def describe(attempt: Attempt, outcome: Outcome, strategy: str | None) -> dict[s
         "strategy": strategy,
         "budget": attempt.budget if strategy else 1,
         "considered": list(outcome.considered),
+        "scores": list(outcome.scores),
         "template": chosen.template,
         "plan": found.plan if found else None,
         "execution": found.execution if found else None,

@@ -64,6 +64,16 @@ class LogprobModel:
                 self.backbone.reshard()
         return [found[id(sample)].tolist() for sample in samples]
 
+    @torch.no_grad()
+    def mean_states(self, samples: Sequence[TrainingSample]) -> Tensor:
+        """The last hidden state, averaged over each sample's positions: [samples, hidden size]."""
+        found: dict[int, Tensor] = {}
+        for pack in self.packs(samples):
+            hidden = self._hidden_states(pack)
+            for sample, path in zip(pack.samples, pack.paths, strict=True):
+                found[id(sample)] = hidden[[path[at] for at in sample.positions]].float().mean(0)
+        return torch.stack([found[id(sample)] for sample in samples]).cpu()
+
     def backward(
         self, samples: Sequence[TrainingSample], loss_of: Callable[[Pack], ChunkLoss]
     ) -> None:

@@ -107,7 +107,7 @@ def generate(
     routes: Routes | None = None,
 ) -> list[Problem]:
     """Generate `count` distinct problems, the kinds taking turns. No problem is in two splits, and
-    the seed changes only the training split. With `routes`, each has a solution, a plan and an execution."""
+    the seed changes only the training split. `routes` adds solutions, plans and executions."""
     check_split("shortcuts", split)
     names = list(dict.fromkeys(kinds)) or [name for name in KINDS if name not in HELD_OUT]
     for name in names:

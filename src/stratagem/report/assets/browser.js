@@ -28,6 +28,10 @@ function question(trajectory, stage) {
   ];
 }
 
+function planScores(trajectory) {
+  return trajectory.scores && table(["Plan considered", "Score"], trajectory.scores.map(([plan, score]) => [plan.replaceAll("\n", " "), score.toFixed(2)]));
+}
+
 function facts(t) {
   const number = value => (value === null ? "none" : String(+value.toFixed(3)));
   return html("div", { class: "facts" }, html("span", { class: t.status }, VERDICTS[t.status] ?? t.status), [
@@ -56,7 +60,7 @@ function listing(stage) {
     const cards = html("div", {}), more = html("button", {}, "Show more");
     function extend(count) {
       const from = cards.children.length;
-      cards.append(...found.slice(from, from + count).map(t => html("div", { class: "card", tabindex: -1 }, facts(t), question(t, stage), response(t))));
+      cards.append(...found.slice(from, from + count).map(t => html("div", { class: "card", tabindex: -1 }, facts(t), question(t, stage), planScores(t), response(t))));
       more.hidden = cards.children.length === found.length;
       return cards.children[from];
     }

@@ -33,6 +33,10 @@ function work(stage) {
   if (!stage.done) return step ? `step ${step}${steps ? ` of ${estimated ? "about " : ""}${steps}` : ""}` : "not finished";
   if (stage.kind === "synthesis") return `kept ${whole(stage.kept)} of ${whole(stage.problems)}`;
   if (stage.kind === "library") return `${stage.templates} templates${stage.seeds ? `; solved ${stage.solved} of ${stage.seeds} seeds` : ""}`;
+  if (stage.kind === "scorer") {
+    const aucs = Object.entries(stage.heads).filter(([, head]) => head.auc_within !== null).map(([part, head]) => `${part} ${head.auc_within.toFixed(2)}`);
+    return `${whole(stage.rollouts)} rollouts${aucs.length ? `; AUC within a problem: ${aucs.join(", ")}` : ""}`;
+  }
   return stage.kind === "eval" ? `${whole(stage.results[0].problems)} problems` : `${whole(stage.steps)} steps`;
 }
 

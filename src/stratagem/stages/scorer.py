@@ -1,0 +1,133 @@
+"""The scorer stage: fits heads that predict a rollout's verdict, from those that RL has logged."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from stratagem.core import ranks
+from stratagem.core.config import Config
+from stratagem.core.errors import StratagemError
+from stratagem.core.files import Journal
+from stratagem.core.progress import progress
+from stratagem.core.prompts import Prompter
+from stratagem.core.scoring import Part
+from stratagem.evaluation.statistics import auc, auc_within
+from stratagem.stages.context import ModelLoader, StageContext
+from stratagem.trainer.logprob_model import LogprobModel
+from stratagem.trainer.scorer import FILE, Response, ScoreHead, mean_states, save_heads
+
+_FOLDS = 5
+_ROLLOUTS_AT_ONCE = 64
+
+
+class ScorerStage(Config):
+    kind: Literal["scorer"] = "scorer"
+    run: str | None = None
+    """The run folder whose RL rollouts are learned from; by default this run's earlier stages."""
+    limit: int = Field(default=10_000, ge=2)
+    """Only this many rollouts are read, the newest."""
+
+
+class Labelled(NamedTuple):
+    """A logged rollout. `plan` is its response up to the end of the plan, if it has one."""
+
+    answer: Response
+    plan: Response | None
+    right: bool
+
+
+def run_scorer(
+    stage: ScorerStage, context: StageContext, models: ModelLoader, journals: Sequence[Path]
+) -> dict[str, Any]:
+    records = deque(_graded(journals), stage.limit)
+    # Copies of a rollout add no evidence. Sorted, a problem's rollouts share a pass.
+    found = {_labelled(each, context.prompter) for each in records}
+    rollouts = sorted(found, key=lambda each: (each.answer[:2], each.right))
+    if len({each.right for each in rollouts}) < 2:
+        raise StratagemError(
+            f"The stage '{context.folder.name}' needs right and wrong rollouts, and "
+            f"{sum(each.right for each in rollouts)} of the {len(rollouts)} that RL logged are "
+            "right. Train longer, or on other problems, and keep logged_problems above 0."
+        )
+    with models.load() as loaded:
+        model = LogprobModel(loaded.model, context.prompter.vocabulary)
+        states = _states(model, rollouts, context.folder.name)
+
+    heads: dict[Part, ScoreHead] = {}
+    figures = {}
+    parts: tuple[Part, ...] = ("plan", "answer")
+    for part in parts:
+        own = [(r, each.right) for each in rollouts if (r := getattr(each, part))]
+        right = np.array([verdict for _, verdict in own])
+        if len(set(right)) == 2:
+            inputs = np.stack([states[response] for response, _ in own])
+            heads[part] = ScoreHead.fit(inputs, right)
+            figures[part] = _cross_validated(inputs, right, [each.prompt for each, _ in own])
+    ranks.on_rank_zero(lambda: save_heads(heads, context.folder / FILE))
+    return {
+        "scorer": f"{context.folder.name}/{FILE}",
+        "rollouts": len(rollouts),
+        "problems": len({each.answer.prompt for each in rollouts}),
+        "heads": figures,
+    }
+
+
+def _graded(journals: Sequence[Path]) -> Iterator[dict[str, Any]]:
+    for record in (record for journal in journals for record in Journal(journal)):
+        if "images" in record:
+            raise StratagemError("A scorer cannot learn from problems with images. Leave it out.")
+        if record["status"] in ("correct", "wrong", "no_answer"):
+            yield record
+
+
+def _labelled(record: Mapping[str, Any], prompter: Prompter) -> Labelled:
+    spans = record["spans"]
+    # As in sampling, an end of turn is not read.
+    ids = [tuple(s.get("ids", ()))[: -1 if s.get("finish") == "eos" else None] for s in spans]
+    at = next((at for at, span in enumerate(spans) if "finish" in span), 0)
+    known = all(token < prompter.vocabulary for each in ids for token in each)
+    if not known or (at and prompter.decode(ids[at]).split() != spans[at]["text"].split()):
+        raise StratagemError(
+            "The rollouts hold another tokenizer's ids. Set run to a run of the same base model."
+        )
+
+    def response(end: int) -> Response:
+        return Response(ids[0], tuple(token for each in ids[1:end] for token in each))
+
+    ends = [at for at, span in enumerate(spans, 1) if span["role"] == "plan"]
+    plan = response(ends[-1]) if ends else None
+    return Labelled(response(len(spans)), plan, record["status"] == "correct")
+
+
+def _states(
+    model: LogprobModel, rollouts: Sequence[Labelled], label: str
+) -> dict[Response, np.ndarray]:
+    """The mean state of every plan and answer. The ranks share the work."""
+    starts = range(0, len(rollouts), _ROLLOUTS_AT_ONCE)
+    own, found = ranks.shard(starts), dict[Response, np.ndarray]()
+    with progress(label, len(own)) as advance:
+        for start in own:
+            chunk = rollouts[start : start + _ROLLOUTS_AT_ONCE]
+            responses = list(dict.fromkeys(r for each in chunk for r in each[:2] if r))
+            found.update(zip(responses, mean_states(model, responses), strict=True))
+            advance()
+    return {response: state for each in ranks.gather(found) for response, state in each.items()}
+
+
+def _cross_validated(
+    states: np.ndarray, right: np.ndarray, prompts: Sequence[tuple[int, ...]]
+) -> dict[str, float | None]:
+    """AUC, with each problem scored by a head that was fitted without it."""
+    numbers = {prompt: number for number, prompt in enumerate(dict.fromkeys(prompts))}
+    problems = np.array([numbers[prompt] for prompt in prompts])
+    scores = np.empty(len(right))
+    for fold in range(min(_FOLDS, len(numbers))):
+        held = problems % _FOLDS == fold
+        if len(set(right[~held])) < 2:
+            return {"auc": None, "auc_within": None}
+        scores[held] = ScoreHead.fit(states[~held], right[~held]).chances(states[held])
+    return {"auc": auc(scores, right), "auc_within": auc_within(scores, right, problems)}
