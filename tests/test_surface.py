@@ -32,10 +32,10 @@ def test_the_public_names():
 
 def test_the_manual_lists_every_recipe_key_and_no_other():
     tables = (DOCS / "recipes.md").read_text("utf-8").partition("\n## Keys")[2].split("\n### ")
-    own, library, synthesis, training, sft, rl, evaluation = (
+    own, library, synthesis, training, sft, rl, scorer, evaluation = (
         set(re.findall(r"^\| `([\w.]+)` \|", table, re.MULTILINE)) for table in tables
     )
-    documented = [own, library, synthesis, training | sft, training | rl, evaluation]
+    documented = [own, library, synthesis, training | sft, training | rl, scorer, evaluation]
     for listed, kind in zip(documented, [Recipe, *STAGE_KINDS.values()], strict=True):
         assert listed == set(dotted_keys(kind)) - {"kind", "stages", "format"}
 

@@ -13,6 +13,7 @@ SMALLER = {
     "synthesis": {"problems": 6},
     "sft": {"steps": 2, "batch": 2},
     "rl": {"steps": 1, "batch": 2, "rollouts": 4},
+    "scorer": {},
     "eval": {"limit": 2},
 }
 # As in ReasonMed, there is no answer column, and most solutions state none strictly.
@@ -23,7 +24,7 @@ REASONMED = [
 
 
 @pytest.mark.parametrize("name", shipped_recipes())
-def test_a_shipped_recipe_runs(name, recipe, guesser, plan_run, tmp_path):
+def test_a_shipped_recipe_runs(name, recipe, guesser, plan_recipe, plan_run, taught_run, tmp_path):
     document = read_toml(shipped_recipes()[name], 1)
     overrides = {"model": str(plan_run) if document["model"].startswith("runs/") else guesser}
     overrides |= {"engine.sampler": "embedded", "prompt.max_tokens": 12, "prompt.answer_cue": None}
@@ -33,6 +34,10 @@ def test_a_shipped_recipe_runs(name, recipe, guesser, plan_run, tmp_path):
             f"data.{key}": recipe.with_name(f"{file}.jsonl")
             for key, file in (("train", "train"), ("eval", "test"))
         }
+    if "scorer" in document["stages"]:
+        # It needs right and wrong rollouts, so the model must have two plans already.
+        overrides |= {"model": str(taught_run), "prompt.max_tokens": 40}
+        overrides["data.train"] = plan_recipe.with_name("taught.jsonl")
 
     def reply(body):
         asked = body["messages"][-1]["content"]

@@ -63,7 +63,9 @@ def strategy_tools(
         helper = models.load_helper(str(name))
         writers[name] = Writer(helper.engine, helper.prompter, 0.0)
     helpers = {role: writers[getattr(config, role)] for role in ("judge", "merger", "miner")}
-    learned = scorer and LearnedScorer(LogprobModel(model.model, model.prompter.vocabulary), scorer)
+    learned = None
+    if scorer:
+        learned = LearnedScorer(LogprobModel(model.model, model.prompter.vocabulary), scorer)
     return Tools(
         writer=own,
         **helpers,
