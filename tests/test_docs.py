@@ -136,6 +136,7 @@ def needs(module):
 COMMANDS = {
     r"stratagem run .*engine\.vllm\.servers=": runs_on_a_vllm_server,
     r"stratagem run (templaterl|e2c)": parses,  # These need vLLM inside the process.
+    r"stratagem (run|solve) .*demo-explore": parses,  # tests/runs runs these.
     r"stratagem eval .*do_image_splitting": runs_on_another_processor,
     r"stratagem library build .*--discover": runs_with_fewer_rollouts,
     r"stratagem eval .*babyai": needs("minigrid"),

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import tomlkit
 import torch
 
 import stratagem
@@ -11,6 +12,8 @@ from stratagem import Solver, StratagemError
 from stratagem.models.devices import EngineConfig
 from stratagem.models.loading import load_model
 from stratagem.runs.run import dry_run
+from stratagem.trainer.scorer import load_heads
+from tests.launch import torchrun
 from tests.reader import stratagem_command
 
 QUESTION = "Ada has 700 apples."
@@ -99,6 +102,7 @@ def test_a_scorer_of_ordinary_rollouts_weighs_votes_and_no_plans(plan_recipe, ta
     solution = solver.solve(QUESTION, strategy="self-consistency", budget=8)
     assert solution["answer"] == "1"
     assert sum(solution["votes"].values()) < 8
+    assert solver.solve(QUESTION)["strategy"] == "plan-vote"
     with pytest.raises(StratagemError, match="scores no plan"):
         solver.solve(QUESTION, strategy="plan-score")
 
@@ -154,3 +158,11 @@ def test_rollouts_that_teach_nothing_are_explained(
     scorer = {"kind": "scorer", "run": str(tmp_path / "old")}
     with pytest.raises(StratagemError, match=message):
         stratagem.run(recipe_on(plan_recipe, taught_run, scorer=scorer), tmp_path / "run")
+
+
+def test_two_ranks_fit_the_scorer_that_one_does(plan_recipe, scored_run, tmp_path):
+    recipe = recipe_on(plan_recipe, scored_run, scorer={"kind": "scorer", "run": str(scored_run)})
+    (tmp_path / "recipe.toml").write_text(tomlkit.dumps(recipe))
+    torchrun("stratagem", "run", tmp_path / "recipe.toml", "--out", tmp_path / "two")
+    one, two = (load_heads(run / "scorer/scorer.json") for run in (scored_run, tmp_path / "two"))
+    assert two["plan"].weights == pytest.approx(one["plan"].weights, abs=1e-3)

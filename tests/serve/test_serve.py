@@ -77,7 +77,9 @@ def until(condition):
 
 def test_it_listens_on_loopback_and_lists_its_strategies(client):
     assert client.base_url.host == "127.0.0.1"
-    assert {"planner", "planner:plan-cluster"} < {model.id for model in client.models.list()}
+    names = {model.id for model in client.models.list()}
+    assert {"planner", "planner:plan-cluster"} < names
+    assert "planner:plan-score" not in names
 
 
 def test_a_request_chooses_its_strategy_and_usage_counts_every_token(client, plan_run):

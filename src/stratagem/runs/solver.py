@@ -38,6 +38,7 @@ from stratagem.stages.context import IN_MEMORY, LoadedModel
 from stratagem.strategies import STRATEGIES, Attempt, Outcome, Tools
 from stratagem.strategies.clusters import distinct
 from stratagem.strategies.solution import describe
+from stratagem.trainer.scorer import load_heads
 from stratagem.verifiers import Grader
 
 logger = logging.getLogger(__name__)
@@ -159,6 +160,10 @@ class Solver:
         given = encoder, self._grader, self._library, self._origin.scorer
         return evaluation.strategy_tools(self._model, self._models, settings, *given)
 
+    @cached_property
+    def _scores_plans(self) -> bool:
+        return self._origin.scorer is not None and "plan" in load_heads(self._origin.scorer)
+
     def _config(self, **named: Any) -> _Settings:
         config = read_settings(_Settings, named, self._overrides)
         if config.needs_library and not (self._library or self._warned):
@@ -171,7 +176,7 @@ class Solver:
     def _setting(self, strategy: str | None, budget: int | None, **named: Any) -> Setting:
         """The setting for one question. The default strategy is what the model was trained for."""
         if not (strategy or self._settings.strategy):
-            planned = "plan-score" if self._origin.scorer else "plan-vote"
+            planned = "plan-score" if self._scores_plans else "plan-vote"
             unguided = planned if knows_plans(self._prompter) else "greedy"
             strategy = "templates" if self._library else unguided
         first, *others = self._config(strategy=strategy, budget=budget, **named).settings()

@@ -59,7 +59,7 @@ class Worker(Solver):
                 "The default budget is above --max-budget. Lower it, or raise that."
             )
         self.tools = self._tools
-        scored = bool(self.tools.scorer)
+        scored = self._scores_plans
         self.strategies = [n for n, each in STRATEGIES.items() if scored or not each.needs_scorer]
         name = Path(model).resolve().name if Path(model).is_dir() else model
         self.name = str(self._model.conditions.get("model", name))

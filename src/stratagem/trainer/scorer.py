@@ -69,6 +69,10 @@ def save_heads(heads: Mapping[Part, ScoreHead], file: Path) -> None:
     write_json(file, _File(heads=dict(heads)).model_dump())
 
 
+def load_heads(file: Path) -> dict[Part, ScoreHead]:
+    return parse(_File, read_json(file, FORMAT), str(file)).heads
+
+
 def mean_states(model: LogprobModel, responses: Sequence[Response]) -> np.ndarray:
     """[len(responses), hidden size]"""
     return model.mean_states([each.sample() for each in responses]).numpy()
@@ -78,10 +82,8 @@ class LearnedScorer:
     """Scores with the heads in `file`. `model` has the weights that they were fitted to."""
 
     def __init__(self, model: LogprobModel, file: Path) -> None:
-        self._model, self._file = model, file
-        stored = read_json(file, FORMAT)
-        self._heads = parse(_File, stored, str(file)).heads
-        self.fingerprint = fingerprint(stored)
+        self._model, self._file, self._heads = model, file, load_heads(file)
+        self.fingerprint = fingerprint(_File(heads=self._heads).model_dump())
         self._known: dict[tuple[Part, tuple[int, ...]], float] = {}
 
     def score(self, part: Part, trajectories: Sequence[Trajectory]) -> list[float]:
