@@ -12,6 +12,7 @@ from stratagem.core.errors import StratagemError, suggest
 from stratagem.core.interrupts import Interrupted, ticking
 from stratagem.core.prompts import Prompter
 from stratagem.methods.e2c.format import sections
+from stratagem.methods.e2c.steps import has_calculation
 from stratagem.rl.config import RolloutConfig
 from stratagem.rl.rollouts import Rollout
 from stratagem.rl.trl_compat import UserReward, load_reward
@@ -76,6 +77,7 @@ def load_rewards(config: RolloutConfig, prompter: Prompter) -> dict[str, Reward]
         "length": partial(length_penalty, valid=valid, buffer=config.length_buffer or half),
         "instruction": lambda rollout: _INSTRUCTION_WEIGHT * (_adherence(rollout) - 1),
         "adherent_answer": lambda rollout: rollout.verdict.reward * _adherence(rollout),
+        "working_in_plan": _working_in_plan,
     }
     rewards: dict[str, Reward] = {}
     for at, spec in enumerate(config.rewards):
@@ -111,6 +113,10 @@ def assign_rewards(rollouts: Sequence[Rollout], rewards: dict[str, Reward]) -> N
 def length_penalty(rollout: Rollout, valid: int, buffer: int) -> float:
     """E2C's length reward: 0 up to `valid` sampled tokens, falling to -1 over `buffer` more."""
     return 0.0 - min(max((rollout.trajectory.sampled_tokens - valid) / buffer, 0.0), 1.0)
+
+
+def _working_in_plan(rollout: Rollout) -> float:
+    return -1.0 if has_calculation(sections(rollout.trajectory).plan) else 0.0
 
 
 def _each(score: Callable[[Rollout], float], rollouts: Sequence[Rollout]) -> list[float | None]:

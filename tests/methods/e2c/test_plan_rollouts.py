@@ -33,7 +33,7 @@ IDEAL = {
     "plan": "1. Add.\n2. Halve.</EXPLORATION>",
     "execution": "1. Add.\n2. Halve.\n\\boxed{3}</EXECUTION>",
 }
-ALL_REWARDS = ["answer", "length", "instruction", "adherent_answer"]
+ALL_REWARDS = ["answer", "length", "instruction", "adherent_answer", "working_in_plan"]
 
 
 def scored(replies, prompter=None, **config):
@@ -57,13 +57,26 @@ def prefilling_prompter():
 @pytest.mark.parametrize("prompter", [real_prompter, prefilling_prompter])
 def test_an_ideal_completion_earns_the_full_reward_under_the_real_template(prompter):
     rollout = scored(IDEAL, prompter())
-    assert rollout.rewards == {"answer": 1, "length": 0, "instruction": 0, "adherent_answer": 1}
+    assert rollout.rewards == dict.fromkeys(ALL_REWARDS, 0) | {"answer": 1, "adherent_answer": 1}
     assert "".join(span.text for span in rollout.trajectory.spans).count("<EXPLORATION>") == 1
 
 
 def test_straying_from_the_plan_costs_reward():
     rewards = scored(IDEAL | {"execution": "1. Add.\n2. Guess.\n\\boxed{3}"}).rewards
     assert (rewards["instruction"], rewards["adherent_answer"]) == (pytest.approx(-0.05), 0.5)
+
+
+@pytest.mark.parametrize(
+    ("steps", "reward"),
+    [
+        ("1. Add.\n2 + 4 = 6\n2. Halve.", -1),
+        ("1. Add.\n2. Halve.\n\\boxed{3}", -1),
+        ("1. Multiply by 1000.\n2. Use A = b * h.", 0),
+    ],
+)
+def test_working_costs_reward_in_the_plan_and_not_in_the_execution(steps, reward):
+    replies = {"plan": f"{steps}</EXPLORATION>", "execution": "2 + 4 = 6\n" + IDEAL["execution"]}
+    assert scored(replies).rewards["working_in_plan"] == reward
 
 
 @pytest.mark.parametrize(("excess", "reward"), [(-1, 0), (0, 0), (2, -0.25), (8, -1), (20, -1)])

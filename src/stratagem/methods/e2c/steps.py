@@ -10,6 +10,7 @@ _NUMBERED = re.compile(
 )
 _BULLET = re.compile(r"\s*[-*\u2022]\s+")
 _HEADING_END = re.compile(r":|\.(?:\s|$)|\*\*|\s[\u2013\u2014-]\s")
+_CALCULATION = re.compile(r"\\boxed|=\s*[-$\\(]*\d")
 _LATEX_COMMAND = re.compile(r"\\(?:text\w*|math\w+|emph)")
 
 
@@ -18,6 +19,10 @@ def listed_steps(text: str) -> list[str]:
     lines = (_NUMBERED.fullmatch(line) for line in text.splitlines())
     titles = (found[1].strip(" \t*_") for found in lines if found)
     return [title for title in titles if re.search(r"[^\W\d_]", title)]
+
+
+def has_calculation(text: str) -> bool:
+    return bool(_CALCULATION.search(text))
 
 
 def numbered(titles: Iterable[str]) -> str:

@@ -16,7 +16,7 @@ from stratagem.core.trajectory import Messages
 from stratagem.methods.e2c.examples import Example, boxed
 from stratagem.methods.e2c.format import has_tags, own_reply, without_tags
 from stratagem.methods.e2c.planner import Plan, Planner
-from stratagem.methods.e2c.steps import listed_steps, numbered, overlap
+from stratagem.methods.e2c.steps import has_calculation, listed_steps, numbered, overlap
 from stratagem.methods.plain import Plain
 from stratagem.methods.writer import Writer
 from stratagem.verifiers import Grader, extract_answer
@@ -37,7 +37,6 @@ REASONS = {
 }
 
 _DISTILL_PROMPTS = ("general", "medical")
-_CALCULATION = re.compile(r"\\boxed|=\s*[-$\\(]*\d")
 _WORKING = re.compile(r":[^:]*=.*")
 
 
@@ -199,7 +198,7 @@ class Synthesis:
 
 def gives_result(titles: str, problem: Problem) -> bool:
     """Whether the steps hold a calculation, declare an answer, or name the gold number."""
-    if _CALCULATION.search(titles) or extract_answer(titles, choices=problem.choices) is not None:
+    if has_calculation(titles) or extract_answer(titles, choices=problem.choices) is not None:
         return True
     gold = (problem.answer or "").replace(",", "")
     if not re.fullmatch(r"\d+(?:\.\d+)?", gold):
