@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, PercentFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
-from experiments.views import Budgets, View, kinds
+from experiments.views import Budgets, View
 
 
 def plot(view: View | Budgets, out: Path) -> Figure:
@@ -19,14 +19,12 @@ def plot(view: View | Budgets, out: Path) -> Figure:
 def _by_arm(view: View) -> Figure:
     rows = view.rows()
     figure = Figure(figsize=(7, 0.8 + 0.3 * len(rows)), layout="constrained")
-    axes, named = figure.subplots(), kinds(rows)
-    for place, (row, kind) in enumerate(zip(rows, named, strict=True)):
-        colour = f"C{list(dict.fromkeys(named)).index(kind)}"
-        axes.hlines(place, *row["ci95"], colour, linewidth=5, alpha=0.25)
-        axes.plot(row["by_seed"], [place] * len(row["by_seed"]), "|", color=colour, markersize=11)
-        axes.plot(row["accuracy"], place, "o", color=colour)
-    labels = [f"{row['arm']}, {kind}".rstrip(", ") for row, kind in zip(rows, named, strict=True)]
-    axes.set_yticks(range(len(rows)), labels)
+    axes = figure.subplots()
+    for place, row in enumerate(rows):
+        axes.hlines(place, *row["ci95"], "C0", linewidth=5, alpha=0.25)
+        axes.plot(row["by_seed"], [place] * len(row["by_seed"]), "|", color="C0", markersize=11)
+        axes.plot(row["accuracy"], place, "o", color="C0")
+    axes.set_yticks(range(len(rows)), [row["arm"] for row in rows])
     axes.set(xlim=(0, None), ylim=(len(rows) - 0.5, -0.5))
     axes.set_xlabel("Test accuracy: the mean, its 95% interval, and a tick for each seed")
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -34,18 +32,15 @@ def _by_arm(view: View) -> Figure:
 
 
 def _by_budget(view: Budgets) -> Figure:
-    figure = Figure(figsize=(8, 3.2 * len(view.arms)), layout="constrained")
-    panels = figure.subplots(len(view.arms), sharex=True, sharey=True, squeeze=False)[:, 0]
-    for axes, model in zip(panels, view.arms, strict=True):
-        band = f"95% interval of\n{view.reference}"
-        axes.axhspan(*view.baseline(model)["ci95"], color="0.92", label=band)
-        axes.axvline(view.allowance(model), color="0.5", ls=":", label="a quarter of its tokens")
-        for strategy, rows in view.curves(model).items():
-            points = [(row["tokens_per_problem"], row["accuracy"]) for row in rows.values()]
-            axes.plot(*zip(*points, strict=True), "o-", markersize=4, label=strategy)
-        axes.set(xscale="log", title=f"The model that learned {model}", ylabel="Test accuracy")
-        axes.xaxis.set(major_formatter="{x:.0f}", minor_formatter=NullFormatter())
-        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small")
-    panels[-1].set_xlabel("Tokens written for a problem")
+    figure = Figure(figsize=(8, 3.8), layout="constrained")
+    axes, curves = figure.subplots(), view.curves()
+    axes.axhspan(*curves["greedy"][1]["ci95"], color="0.92", label="95% interval of greedy")
+    for strategy, rows in curves.items():
+        points = [(row["tokens_per_problem"], row["accuracy"]) for row in rows.values()]
+        axes.plot(*zip(*points, strict=True), "o-", markersize=4, label=strategy)
+    axes.set(xscale="log", xlabel="Tokens written for a problem", ylabel="Test accuracy")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set(major_formatter="{x:.0f}", minor_formatter=NullFormatter())
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small")
     return figure

@@ -1,6 +1,6 @@
 """A view of the results as a Markdown table."""
 
-from experiments.views import Budgets, Row, View, kinds
+from experiments.views import Budgets, Row, View
 
 
 def table(view: View | Budgets) -> str:
@@ -32,10 +32,9 @@ def _by_arm(view: View) -> list[list[str]]:
     rows = view.rows()
     columns = {
         "Arm": [f"`{row['arm']}`" for row in rows],
-        "Evaluation": kinds(rows),
         "Accuracy": [f"{row['accuracy']:.1%} {_interval(row, '')}" for row in rows],
         "By seed": [_seeds(row) for row in rows],
-        "Tokens trained": [_trained(row) * view.shows_training for row in rows],
+        f"Tokens {view.tokens}": [_count(row.get(view.tokens)) for row in rows],
         **{f"Minus `{name}`": [_difference(row, name) for row in rows] for name in view.baselines},
     }
     filled = [[title, *cells] for title, cells in columns.items() if any(cells)]
@@ -43,30 +42,24 @@ def _by_arm(view: View) -> list[list[str]]:
 
 
 def _by_budget(view: Budgets) -> list[list[str]]:
-    curves = {(m, name): rows for m in view.arms for name, rows in view.curves(m).items()}
-    budgets = sorted({budget for rows in curves.values() for budget in rows})
-    lines = [["Model", "Strategy", *map(str, budgets), "On a quarter of the tokens"]]
-    for (model, strategy), rows in curves.items():
-        cells = [_cost(rows[budget]) if budget in rows else "" for budget in budgets]
-        lines.append([model, f"`{strategy}`", *cells, _within_allowance(view, model, rows)])
-    return lines
+    versus = [f"Minus `{name.partition('/')[2]}`" for name in view.baselines]
+    return [
+        ["Strategy", "Budget", "Accuracy", "Tokens written", "Read", *versus],
+        *(
+            [
+                *(f"`{strategy}`".replace(", scored`", "`, scored"), str(budget)),
+                f"{row['accuracy']:.1%}",
+                *map(_count, (row["tokens_per_problem"], row["prompt_tokens_per_problem"])),
+                *(_difference(row, f"{view.arm}/{name}") for name in view.baselines),
+            ]
+            for strategy, rows in view.curves().items()
+            for budget, row in rows.items()
+        ),
+    ]
 
 
-def _within_allowance(view: Budgets, model: str, rows: dict[int, Row]) -> str:
-    """The largest budget that fits, so that test accuracy chooses nothing."""
-    # A quarter of the reference's own votes must not miss by a token.
-    most = 1.01 * view.allowance(model)
-    fitting = [budget for budget, row in rows.items() if row["tokens_per_problem"] <= most]
-    name = "/".join(view.baseline(model)[key] for key in ("arm", "stage", "setting"))
-    return f"{max(fitting)}: {_difference(rows[max(fitting)], name)}" if fitting else ""
-
-
-def _cost(row: Row) -> str:
-    return f"{row['accuracy']:.1%}, {row['tokens_per_problem']:.0f}"
-
-
-def _trained(row: Row) -> str:
-    return f"{row['trained_tokens']:,.0f}" if row["trained_tokens"] else ""
+def _count(tokens: float | None) -> str:
+    return f"{tokens:,.0f}" if tokens else ""
 
 
 def _seeds(row: Row) -> str:

@@ -5,7 +5,6 @@ from PIL import Image
 
 from experiments.plots import plot
 from experiments.publish import DOCS, with_tables
-from experiments.tables import table
 from experiments.views import VIEWS, View
 from stratagem.grids.runner import GridRun
 from stratagem.methods.templaterl.library_file import load_library
@@ -23,22 +22,21 @@ def test_the_published_tables_are_those_of_the_result_files():
 @pytest.mark.parametrize("name", VIEWS)
 def test_a_view_plots_the_values_of_its_result_file(name, tmp_path):
     view = VIEWS[name]
-    panels = plot(view, tmp_path / "plot.png").axes
+    [axes] = plot(view, tmp_path / "plot.png").axes
     if isinstance(view, View):
-        [axes], rows = panels, view.rows()
+        rows = view.rows()
         means = [line.get_xydata().tolist() for line in axes.lines if line.get_marker() == "o"]
         assert means == [[[row["accuracy"], place]] for place, row in enumerate(rows)]
         intervals = [each.get_segments()[0][:, 0].tolist() for each in axes.collections]
         assert intervals == [row["ci95"] for row in rows]
-        arms = [label.get_text().partition(",")[0] for label in axes.get_yticklabels()]
+        arms = [label.get_text() for label in axes.get_yticklabels()]
         assert arms == [row["arm"] for row in rows]
     else:
-        for axes, model in zip(panels, view.arms, strict=True):
-            drawn = {line.get_label(): line.get_xydata().tolist() for line in axes.lines[1:]}
-            assert drawn == {
-                strategy: [[row["tokens_per_problem"], row["accuracy"]] for row in rows.values()]
-                for strategy, rows in view.curves(model).items()
-            }
+        drawn = {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
+        assert drawn == {
+            strategy: [[row["tokens_per_problem"], row["accuracy"]] for row in rows.values()]
+            for strategy, rows in view.curves().items()
+        }
     assert Image.open(tmp_path / "plot.png").size == Image.open(DOCS / f"results-{name}.png").size
 
 
@@ -51,14 +49,11 @@ def test_the_arms_of_a_grid_have_one_cue_one_cap_and_one_budget(file, tmp_path, 
     recipes = by_arm.values()
     assert len({each.prompt.answer_cue for each in recipes}) == 1
     assert len({r.prompt.max_tokens for arm, r in by_arm.items() if not arm.endswith("-long")}) == 1
-    trained = {arm: each.stages["rl"] for arm, each in by_arm.items() if "rl" in each.stages}
+    # A budget includes the stages before, so an arm's is that of its last.
+    trained = {
+        arm: s for arm, each in by_arm.items() for s in each.stages.values() if s.kind == "rl"
+    }
     assert len({rl.tokens * (1 + arm.endswith("-half")) for arm, rl in trained.items()}) <= 1
     libraries = [each.stages["library"].file for each in recipes if "library" in each.stages]
     shipped = [name for name in libraries if name and not name.startswith("runs/")]
     assert all(load_library(Path(name)).templates for name in shipped)
-
-
-def test_a_budget_table_compares_the_largest_budget_that_fits_a_quarter_of_the_tokens():
-    rows = {tuple(line.split(" | ")[:2]): line for line in table(VIEWS["strategies"]).splitlines()}
-    for model in ("plans", "solutions"):
-        assert rows[f"| {model}", "`self-consistency`"].split(" | ")[-1].startswith("8: ")
