@@ -34,7 +34,7 @@ def _by_arm(view: View) -> Figure:
 def _by_budget(view: Budgets) -> Figure:
     figure = Figure(figsize=(8, 3.8), layout="constrained")
     axes, curves = figure.subplots(), view.curves()
-    axes.axhspan(*curves["greedy"][1]["ci95"], color="0.92", label="95% interval of greedy")
+    axes.grid(axis="y", color="0.92")
     for strategy, rows in curves.items():
         points = [(row["tokens_per_problem"], row["accuracy"]) for row in rows.values()]
         axes.plot(*zip(*points, strict=True), "o-", markersize=4, label=strategy)

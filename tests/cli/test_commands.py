@@ -68,6 +68,15 @@ def test_a_run_prints_a_row_for_each_source_and_setting(recipe, tmp_path, comman
     assert all(f"On {source}:" in out for source in sources)
 
 
+def test_a_table_of_kinds_tells_the_settings_of_one_stage_apart(recipe, tmp_path, command):
+    keys = [f"stages.{name}=default" for name in ("library", "rl")]
+    keys += ["data.eval=shortcuts::split=test,count=4,kinds=squares+quotient", "data.train=default"]
+    keys += ['stages.after.strategy=["greedy", "self-consistency"]', "stages.after.budget=2"]
+    _, out, _ = command("run", recipe, "--out", tmp_path, *(f"--set={key}" for key in keys))
+    [header] = (" ".join(line.split()) for line in out.splitlines() if line.startswith("kind "))
+    assert header == "kind before after, greedy after, self-consistency@2"
+
+
 def test_a_dry_run_needs_no_weights_and_writes_nothing(recipe, guesser, tmp_path, command):
     model = shutil.copytree(
         guesser, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors")

@@ -111,12 +111,23 @@ def _print_results(results: list[dict[str, Any]]) -> None:
     if 1 < len(kinds := results[0].get("by_kind", {})) <= KINDS_SHOWN:
         say()
         print_table(
-            ["kind", *(r["stage"] for r in results)],
+            ["kind", *_titles(results)],
             ([kind, *(_share(r, kind) for r in results)] for kind in kinds),
         )
     for result in filter(plan_report, results):
         say(f"{result['stage']}, {_strategy(result)}: {plan_report(result)}")
     say()
+
+
+def _titles(results: list[dict[str, Any]]) -> list[str]:
+    """Each result's stage, and its strategy too where the stage has several."""
+    from stratagem.evaluation.comparison import setting_name
+
+    stages = [each["stage"] for each in results]
+    return [
+        f"{stage}, {setting_name(result)}" if stages.count(stage) > 1 else stage
+        for stage, result in zip(stages, results, strict=True)
+    ]
 
 
 def _share(result: dict[str, Any], kind: str) -> str:
