@@ -55,6 +55,7 @@ VIEWS: dict[str, View | Budgets] = {
     "guidance": View("guidance", ("grpo",), _GUIDANCE, by_kind=True),
     "plans": View("explore", ("grpo", "plans-sft"), _PLANS, tokens="sampled", by_kind=True),
     "strategies": Budgets("strategies", "sft", ("chains/greedy", "chains/self-consistency@32")),
+    "gsm8k": Budgets("gsm8k", "untrained", ("test/greedy", "test/self-consistency@4")),
 }
 
 
