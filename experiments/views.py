@@ -56,6 +56,12 @@ VIEWS: dict[str, View | Budgets] = {
     "plans": View("explore", ("grpo", "plans-sft"), _PLANS, tokens="sampled", by_kind=True),
     "strategies": Budgets("strategies", "sft", ("chains/greedy", "chains/self-consistency@32")),
     "gsm8k": Budgets("gsm8k", "untrained", ("test/greedy", "test/self-consistency@4")),
+    "adaptation": View(
+        "adaptation",
+        ("full", "untrained"),
+        ("untrained", "full", "full-quarter", "ef-sft"),
+        tokens="trained",
+    ),
 }
 
 
