@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from stratagem.core.files import Journal
+from stratagem import read_samples
 from stratagem.evaluation.statistics import auc, auc_within
 from stratagem.methods.e2c.format import parse
 
@@ -22,8 +22,10 @@ _PAIR = re.compile(r"1\. Multiply (first|second) and (second|third)\.\n(\d+) \* 
 
 
 def samples(run: Path, strategy: str, budget: int) -> dict[str, Record]:
-    stored = Journal(run / "plans" / "samples.jsonl")
-    return {s["key"]: s for s in stored if (s["strategy"], s["budget"]) == (strategy, budget)}
+    stored = (
+        s for s in read_samples(run / "plans") if (s.strategy, s.budget) == (strategy, budget)
+    )
+    return {s.record["key"]: s.record for s in stored}
 
 
 def responses(sample: Record) -> list[str]:
