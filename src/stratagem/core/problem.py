@@ -34,12 +34,16 @@ class Problem:
     """The gold answer; the letter for multiple choice."""
     choices: tuple[str, ...] = ()
     solution: str | None = None
+    thought: str | None = None
+    """The reasoning that comes before the solution, where the data keeps the two apart."""
     images: tuple[str | bytes, ...] = ()
     """Paths or encoded files."""
     system: str | None = None
     """A system message that came with the data."""
     history: tuple[tuple[str, str], ...] = ()
     """The (role, text) of each chat turn before the question."""
+    untaught_turns: frozenset[int] = frozenset()
+    """The places in `history` of replies that SFT must not teach."""
     answer_style: AnswerStyle | None = None
     """Set when the question or system message already says how to give the answer."""
     tolerance: float | None = None
@@ -75,7 +79,9 @@ class Problem:
 
     def blind(self) -> "Problem":
         """A copy without anything that gives the answer away."""
-        return replace(self, answer=None, aliases=(), solution=None, scorer=None, columns={})
+        return replace(
+            self, answer=None, aliases=(), solution=None, thought=None, scorer=None, columns={}
+        )
 
     def statement(self) -> str:
         """The question with its options."""
