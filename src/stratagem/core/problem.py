@@ -12,6 +12,8 @@ AnswerStyle = Literal["boxed", "answer_line", "hashes", "tag"]
 """How a prompt asks for the answer: `\\boxed{x}`, `Answer: x`, `#### x`, `<answer>x</answer>`."""
 AnswerType = Literal["math", "exact", "choice", "list", "set", "date"]
 
+BOXED_INSTRUCTION = "Work it out, then put the final answer in \\boxed{}."
+
 
 class IsolatedScorer(ABC):
     """A scorer that can be pickled, so that the grader runs it in a worker, under its limits."""
@@ -40,6 +42,8 @@ class Problem:
     """Paths or encoded files."""
     system: str | None = None
     """A system message that came with the data."""
+    instruction: str | None = None
+    """How to answer, if its source says. None leaves it to the run's prompt format."""
     history: tuple[tuple[str, str], ...] = ()
     """The (role, text) of each chat turn before the question."""
     untaught_turns: frozenset[int] = frozenset()
