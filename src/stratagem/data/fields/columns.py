@@ -68,6 +68,9 @@ class Columns:
                 return found
         return self.best(ranks)
 
+    def texts(self, column: Column) -> list[str]:
+        return [str(cell) for row in self._rows if not is_empty(cell := column.read(row))]
+
     def required(self, name: str, option: str) -> Column:
         if name in self.keys:
             return Column(name)

@@ -1,7 +1,7 @@
 """Infer a source's schema: which columns hold the question, the answer and the other fields."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
 from string import ascii_lowercase
@@ -14,9 +14,16 @@ from stratagem.data.options import Options
 _QUESTION = """question.stem question=problem=question_text=problem_text=problem_statement
     sent1 instruction prompt messages conversations conversation query input
     questions problems exercise task q text"""
+# Texts to classify. These names are too common to mean a question without a label beside them.
+_TEXT = """sentence=message=utterance=review=ticket=tweet=comment=email=sms=complaint=feedback=post
+    review_text=comment_text=tweet_text=ticket_text=message_text=input_text=customer_message
+    document=article=abstract=content=body=description=request headline=title"""
+_CLASS = """labels=class=intent=sentiment=queue=emotion=polarity=classification=class_name
+    category=topic=tag=department=team=genre"""
 _ANSWER = """final_answer reward_model.ground_truth
     answer=ground_truth=gold=gold_answer=correct_answer=expected_answer=reference_answer=target
-    answers ans answer_text gt gt_answer expected expected_output answer_key result label"""
+    answers ans answer_text gt gt_answer expected expected_output answer_key result
+    label_text=label_name label"""
 _ALIASES = """answer_aliases aliases accepted_answers acceptable_answers alternative_answers
     alternate_answers"""
 _OPTION_LABEL = """answer_idx answer_key answer_letter answer_label correct_option correct_choice
@@ -28,11 +35,19 @@ _IMAGES = "decoded_image images image image_path image_file img"
 _ID = """id unique_id uid uuid question_id problem_id task_id pid qid record_id
     idx realidx sample_index index extra_info.index"""
 _CONTEXT = "body context passage"
+_ASKING = "question problem prompt instruction exercise task q questions problems"
+_METADATA = "category topic tag genre kind split source date url"
 _SECOND_PARTS = {"instruction": "input", "sent1": "sent2"}
 
 _OPTION_COLUMN = re.compile(r"(option|choice|opt|op|ending|answer)?([a-z]|\d\d?)")
 _DISTRACTOR = re.compile(r"(?:incorrectanswers?|wronganswers?|distractors?)\d?")
 _IMAGE_COLUMN = re.compile(r"image\d\d?")
+_UNNAMED = re.compile(r"column \d+|Unnamed: \d+|__index_level_\d+__")
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words.
+_UNSPACED = r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]"
+SENTENCE = re.compile(
+    rf"\S+ \S+ \S|\d\s*[-+*/^\u00d7\u00f7]\s*\d|[?\uff1f\u061f。]|(?:{_UNSPACED}[\d ]*){{10}}"
+)
 
 
 @dataclass(frozen=True)
@@ -77,12 +92,15 @@ def find_schema(columns: Columns, options: Options) -> Schema:
         names = getattr(options, role)
         return found if names is None else tuple(columns.required(name, role) for name in names)
 
-    question = tuple((column,) for column in mapped("question", ())) or _question_parts(columns)
+    text, label = _find_text_and_label(columns, options)
+    question = tuple((c,) for c in mapped("question", ())) or _question_parts(columns, text)
     asked = {column for part in question for column in part}
     listed = columns.best(_CHOICES) if options.choices is None else ()
     choices = mapped("choices", listed or _option_columns(columns))
     is_one_column = bool(listed) or len(choices) == 1
     answer = columns.best_filled(_ANSWER if choices else f"{_ANSWER} a")
+    if not (answer or choices or columns.best(_SOLUTION)) and options.purpose.needs_gold:
+        answer = label
     answer = mapped("answer", tuple(column for column in answer if column not in asked))
     labels = (*answer, *columns.named(*_OPTION_LABEL.split())) if options.answer is None else answer
     distractors = () if options.choices is not None else _matching(columns, _DISTRACTOR)
@@ -106,13 +124,17 @@ def find_schema(columns: Columns, options: Options) -> Schema:
     )
 
 
-def names_question(names: Iterable[object], options: Options) -> bool:
+def names_question(names: Collection[object], options: Options) -> bool:
     """Whether any of these column names is one for the question."""
-    return _any_named(names, " ".join(map(_outer, options.question or ())) or _QUESTION)
+    if options.question:
+        return _any_named(names, " ".join(map(_outer, options.question)))
+    return _any_named(names, _QUESTION) or (
+        _any_named(names, _TEXT) and names_answer(names, options)
+    )
 
 
 def names_answer(names: Iterable[object], options: Options) -> bool:
-    usual = f"{_ANSWER} {_OPTION_LABEL} {_SOLUTION} a"
+    usual = f"{_ANSWER} {_OPTION_LABEL} {_SOLUTION} {_CLASS} a"
     return _any_named(names, " ".join(map(_outer, options.answer or ())) or usual)
 
 
@@ -143,8 +165,40 @@ def _folded_names(ranks: str) -> frozenset[str]:
     return frozenset(" ".join(map(_outer, ranks.replace("=", " ").split())).split())
 
 
-def _question_parts(columns: Columns) -> tuple[tuple[Column, ...], ...]:
-    question = columns.best(_QUESTION)
+def _find_text_and_label(
+    columns: Columns, options: Options
+) -> tuple[tuple[Column, ...], tuple[Column, ...]]:
+    """The text and label columns of a classification table, by name or, of two, by content."""
+    text = columns.named(*options.question or ()) or columns.best(f"{_QUESTION} {_TEXT}")
+    label = columns.named(*options.answer or ()) or columns.best_filled(f"{_ANSWER} {_CLASS}")
+    # Beside a `question` or a chat, a `category` is more likely its subject than its answer.
+    if _any_named(text, f"{_ASKING} messages conversations conversation"):
+        return text, () if _any_named(label, _METADATA) else label
+    pair = [Column(key) for key in columns.keys if not is_id_column(key, options)]
+    pair = [column for column in pair if not _UNNAMED.fullmatch(column.key)]
+    for first, second in (pair, pair[::-1]) if len(pair) == 2 else ():
+        is_unknown = not (text or names_answer([first], options))
+        is_text = first in text or (is_unknown and _holds_texts(columns.texts(first)))
+        if is_text and (second in label or (not label and _holds_labels(second, columns))):
+            return (first,), (second,)
+    return text, label
+
+
+def _holds_texts(cells: list[str]) -> bool:
+    return sum(bool(SENTENCE.search(cell[:1000])) for cell in set(cells)) * 2 > len(cells)
+
+
+def _holds_labels(column: Column, columns: Columns) -> bool:
+    """Whether a few short values recur. If the name is one of them, the table has no header."""
+    cells = columns.texts(column)
+    labels = set(cells)
+    is_named = column.key not in labels and not _any_named([column], _METADATA)
+    return is_named and 1 < len(labels) <= len(cells) / 2 and max(map(len, labels)) <= 80
+
+
+def _question_parts(
+    columns: Columns, question: tuple[Column, ...]
+) -> tuple[tuple[Column, ...], ...]:
     if not question:
         raise StratagemError(
             f"{columns.source}: no column holds the question. {columns.listed()} Name it "
@@ -152,7 +206,8 @@ def _question_parts(columns: Columns) -> tuple[tuple[Column, ...], ...]:
             "(in a spreadsheet without a header, by number from 1)."
         )
     second = _SECOND_PARTS.get(folded(question[0]))
-    parts = (columns.best(_CONTEXT), question, columns.named(second) if second else ())
+    context = tuple(column for column in columns.best(_CONTEXT) if column not in question)
+    parts = (context, question, columns.named(second) if second else ())
     return tuple(filter(None, parts))
 
 

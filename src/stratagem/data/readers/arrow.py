@@ -1,5 +1,6 @@
 """Read rows from Parquet files and from the Arrow batches of Hugging Face data sets."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable
 from hashlib import blake2b
@@ -21,8 +22,10 @@ def read_parquet(path: Path, options: Options) -> list[Row]:
 
     with seekable(path) as stream:
         try:
-            batches = parquet.ParquetFile(stream).iter_batches(BATCH_ROWS, use_threads=False)
-            return arrow_rows(batches, Origin(str(path), "row", path), options)
+            file = parquet.ParquetFile(stream)
+            batches = file.iter_batches(BATCH_ROWS, use_threads=False)
+            rows = arrow_rows(batches, Origin(str(path), "row", path), options)
+            return name_classes(rows, file.schema_arrow)
         except (pyarrow.ArrowException, OSError, ValueError) as error:
             raise StratagemError(
                 f"{path}: this is not a readable Parquet file ({str(error)[:200].strip()}). "
@@ -56,6 +59,30 @@ def arrow_rows(batches: Iterable[Any], origin: Origin, options: Options) -> list
                 rows.append(Row(origin, number, dict(zip(batch.schema.names, values, strict=True))))
         start += len(batch)
     return [r._replace(repeats=repeats[r.number]) for r in rows] if repeats else rows
+
+
+def name_classes(rows: list[Row], schema: Any) -> list[Row]:
+    """Replace the numbers of each ClassLabel column by the names in the schema's metadata."""
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    for column, feature in metadata.get("info", {}).get("features", {}).items():
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        if (
+            column in schema.names
+            and isinstance(feature, dict)
+            and feature.get("_type") == "ClassLabel"
+        ):
+            names = dict(enumerate(feature["names"]))
+            rows = [
+                row._replace(cells={**row.cells, column: _class_name(row.cells[column], names)})
+                for row in rows
+            ]
+    return rows
+
+
+def _class_name(cell: Any, names: dict[int, str]) -> Any:
+    if isinstance(cell, list):
+        return [_class_name(item, names) for item in cell]
+    return names.get(cell) if isinstance(cell, int) else cell  # -1 is a withheld label.
 
 
 def _digests(batch: Any, options: Options) -> list[bytes]:

@@ -8,7 +8,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from stratagem.data.fields.columns import folded
-from stratagem.data.fields.schema import names_answer, names_question
+from stratagem.data.fields.schema import SENTENCE, names_answer, names_question
 from stratagem.data.options import Options
 from stratagem.data.rows import Origin, Row, excerpt, warn_about
 
@@ -19,11 +19,6 @@ TOP_ROWS = 50  # How many rows are searched for the header.
 _LONGEST_NAME = 200
 _TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.IGNORECASE)
 _ID = re.compile(r"[\w.-]*", re.ASCII)
-# Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words.
-_UNSPACED = r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]"
-_SENTENCE = re.compile(
-    rf"\S+ \S+ \S|\d\s*[-+*/^\u00d7\u00f7]\s*\d|[?\uff1f\u061f。]|(?:{_UNSPACED}[\d ]*){{10}}"
-)
 
 
 def filled_lines(grid: Iterable[Sequence[Any]]) -> Iterator[Line]:
@@ -81,7 +76,7 @@ def _layout(top: list[Line], origin: Origin, options: Options) -> tuple[int, lis
     if options.question and all(name.isdecimal() for name in options.question):
         return below_title, [str(number + 1) for number in range(width)], False
     index = header_index(top, options)
-    opens_with_sentence = _SENTENCE.search(str(top[below_title][1][0])[:1000])
+    opens_with_sentence = SENTENCE.search(str(top[below_title][1][0])[:1000])
     # A row with the option "Exercise" and the key A resembles a header.
     may_be_data = not options.question and (index != below_title or opens_with_sentence)
     if may_be_data and _is_question_options_letter(top[below_title:], width):

@@ -8,7 +8,7 @@ from typing import Any
 
 from stratagem.core.errors import StratagemError
 from stratagem.data.options import Options
-from stratagem.data.readers.arrow import BATCH_ROWS, arrow_rows
+from stratagem.data.readers.arrow import BATCH_ROWS, arrow_rows, name_classes
 from stratagem.data.rows import Origin, Row
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -98,11 +98,4 @@ def dataset_rows(
     # As Arrow, images stay encoded; decoding them all would take minutes.
     origin = Origin(name, revision=commit)
     rows = arrow_rows(dataset.with_format("arrow").iter(BATCH_ROWS), origin, options)
-    for column, feature in (dataset.features or {}).items():
-        # A class label is stored as a number, and its names say where counting starts.
-        if names := dict(enumerate(getattr(feature, "names", ()))):
-            rows = [
-                row._replace(cells={**row.cells, column: names.get(row.cells[column])})
-                for row in rows
-            ]
-    return rows
+    return name_classes(rows, dataset.features.arrow_schema) if dataset.features else rows
