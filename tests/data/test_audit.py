@@ -1,4 +1,6 @@
-from stratagem.data import audit, load_problems
+import pytest
+
+from stratagem.data import audit, load_problems, overlap_key
 
 
 def problems(*pairs, **cells):
@@ -64,3 +66,43 @@ def test_overlap_is_found_under_another_sets_instruction():
     )
     findings = audit(rows, held_out=problems(("what is 2 + 3?", 5)))
     assert (findings.kept, findings.counts()["overlap"]) == (rows[2:], 2)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("What is 2 + 3?", "what is 2+3"),
+        ("What is 2 + 3?", "What is $2+3$ ?"),
+        ("Ann has 5. How many are left? Say why!", "Ann has 5.\nHow many are left  Say why"),
+        ('Is Ann\'s "half" -2?', "Is Ann\u2019s \u201chalf\u201d \u22122?"),
+        (r"Is \(x\) 5\%? Find $2 \times \dfrac{1}{2}$.", "Is x 5%? Find 2 \u00d7 \\frac{1}{2}"),
+        ("Is $x$? Then say so.", "Is x Then say so"),
+        ("三加五等于几\uff1f", "三加五等于几"),
+    ],
+)
+def test_a_copy_that_is_typeset_otherwise_overlaps(first, second):
+    assert not audit(problems((first, 1)), held_out=problems((second, 1))).kept
+
+
+def test_different_questions_do_not_overlap():
+    sums = [
+        "2 + 3",
+        "2 - 3",
+        "2 * 3",
+        "-2 + 3",
+        "2.3",
+        "23",
+        "2 3",
+        "2, 3",
+        ".23",
+        "23!",
+        "2\u00b3",
+    ]
+    sums += ["0.3", "0.3...", "f(x)", "f'(x)", "x < 2", "x > 2", "2 ? 6 8", "2 6 ? 8", "n!", "n"]
+    keys = {overlap_key(problem) for problem in problems(*((f"What is {s}?", 1) for s in sums))}
+    assert len(keys) == len(sums)
+
+
+def test_of_two_copies_the_one_with_an_answer_is_kept():
+    rows = problems(("A?", None), ("A?", 1))
+    assert audit(rows, need_answers=False).kept == rows[1:]

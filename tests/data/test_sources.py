@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from stratagem.core.problem import Problem
+from stratagem.core.problem import BOXED_INSTRUCTION, Problem
 from stratagem.data import expand_sources, load_problems
+from stratagem.data.load import read_source
 from stratagem.data.sources.benchmarks import BENCHMARKS, GROUPS
 
 
@@ -183,3 +184,19 @@ def test_reading_a_text_file_imports_no_heavy_library(save):
     )
     command = [sys.executable, "-c", script, save("a.jsonl", [row("?")])]
     assert subprocess.check_output(command, text=True).strip() == "set()"
+
+
+def test_a_source_can_have_its_own_instruction(save):
+    def instruction(source, own_prompt=False, **options):
+        return read_source(source, 0, options, own_prompt=own_prompt).problems[0].instruction
+
+    path = save("a.jsonl", [row("?")])
+    assert instruction(f"{path}::instruction=Which queue, in a word?,id=none") == (
+        "Which queue, in a word?"
+    )
+    assert instruction([row("?")], instruction="none") == ""
+    assert instruction(path, own_prompt=True) is None
+    for source in ("arithmetic::count=1", f"gsm8k::path={path}"):
+        assert instruction(source) is None
+        assert instruction(source, own_prompt=True) == BOXED_INSTRUCTION
+        assert instruction(source, own_prompt=True, instruction="Be brief.") == "Be brief."

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from stratagem.core.problem import Problem
+from stratagem.core.seeds import fingerprint
 from stratagem.data.fields.instructions import without_instructions
 from stratagem.data.rows import excerpt, list_places
 
@@ -20,6 +21,20 @@ _REASONS = {
     "too_long": "a prompt too long for the model",
 }
 _DECORATION = re.compile(r"[\s$]|\\left|\\right|\\[!,;]|(?<=\\)[dt](?=frac)")
+_PLAIN_CHARACTERS = {
+    **{wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)},  # Full-width ASCII.
+    **str.maketrans("‘’′`´“”„«»″−–—‐×·÷。", "'" * 5 + '"' * 6 + "----**/."),  # noqa: RUF001
+    ord("…"): "...",
+}
+_TYPESETTING = re.compile(
+    r"\\?\$|\\[()\[\]!,; ]|\\(?:left|right|displaystyle)\b|(?<=\\)[dt](?=frac)|\\(?=%)"
+)
+_TIMES = re.compile(r"\\(?:times|cdot)(?![a-z])")
+# The marks that end a sentence. Those of 5!, .5, 0.3... and "2, ?, 6" are part of the question.
+_PUNCTUATION = re.compile(
+    r"(?<=[^\W\d]{2}) *[.?!]+(?!(?<= \.)\d)|(?<!\.)\.(?![.\d])|(?<=\S)\?|[?:] *$"
+)
+_SPACE = re.compile(r"(?<!\d) | (?![\d.])")  # 1 1/2 is not 11/2.
 _SMALL_NUMBER = re.compile(r"-?\d{1,30}(?:\.\d{1,30}|/[1-9]\d{0,30})?")
 
 
@@ -81,6 +96,8 @@ def audit(
         if len(alike) > 1 and _disagree([problems[index] for index in alike]):
             reasons.update(dict.fromkeys(alike, "contradictory"))
         else:
+            # A copy that has an answer is worth more than an earlier one that has none.
+            alike.sort(key=lambda index: not problems[index].checkable)
             reasons.update(dict.fromkeys(alike[1:], "duplicate"))
 
     def leave_out(reason: str, is_unfit: Check) -> None:
@@ -88,8 +105,8 @@ def audit(
         flags = is_unfit([problems[index] for index in left])
         reasons.update((index, reason) for index, flag in zip(left, flags, strict=True) if flag)
 
-    if evaluated := {_overlap_key(problem) for problem in held_out}:
-        leave_out("overlap", lambda left: [_overlap_key(problem) in evaluated for problem in left])
+    if evaluated := {overlap_key(problem) for problem in held_out}:
+        leave_out("overlap", lambda left: [overlap_key(problem) in evaluated for problem in left])
     if gradable and need_answers:
         leave_out("ungradable", lambda left: [not good for good in gradable(left)])
     if too_long:
@@ -107,10 +124,22 @@ def _duplicate_key(problem: Problem) -> Hashable:
     return " ".join(problem.question.split()), problem.choices, problem.images, context
 
 
-def _overlap_key(problem: Problem) -> Hashable:
-    """The key for finding evaluation leaks. It ignores spacing, instructions and option order."""
-    question = "".join(without_instructions(problem.question).split())
-    return question, frozenset(problem.choices), problem.images, problem.history
+def overlap_key(problem: Problem) -> str:
+    """A hash that is equal for copies of a question, however they are typeset.
+
+    It ignores case, spacing, closing punctuation, styles of quotes, maths delimiters, answer
+    instructions and the order of options. Signs, operators and decimal points count.
+    """
+    question = _strip_typesetting(without_instructions(problem.question))
+    history = [(role, _strip_typesetting(text)) for role, text in problem.history]
+    choices = sorted(set(map(_strip_typesetting, problem.choices)))
+    return fingerprint(question, choices, problem.images, history)
+
+
+def _strip_typesetting(text: str) -> str:
+    text = _TYPESETTING.sub("", text.translate(_PLAIN_CHARACTERS).casefold())
+    text = _TIMES.sub("*", text).replace("\\div", "/")
+    return _SPACE.sub("", " ".join(_PUNCTUATION.sub(" ", text).split()))
 
 
 def _disagree(rows: Sequence[Problem]) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from stratagem.core.config import Config, parse
 from stratagem.core.errors import StratagemError
-from stratagem.core.problem import AnswerType, Problem
+from stratagem.core.problem import BOXED_INSTRUCTION, AnswerType, Problem
 from stratagem.data.answer_typing import with_answer_types
 from stratagem.data.fields.convert import to_problems
 from stratagem.data.generators import arithmetic, measures, shortcuts
@@ -46,6 +46,8 @@ class Reading:
     """The commit of a data set from the hub."""
     usual_type: AnswerType | None = None
     """The answer type that a benchmark or a task states for itself."""
+    is_built_in: bool = False
+    """Whether the source is a named benchmark or a generator."""
 
 
 class _GeneratorOptions(Config):
@@ -92,9 +94,17 @@ def expand_sources(source: str) -> list[str]:
 
 
 def read_source(
-    source: Any, seed: int, given: Mapping[str, Any], skip_repeats: bool = False
+    source: Any,
+    seed: int,
+    given: Mapping[str, Any],
+    skip_repeats: bool = False,
+    *,
+    own_prompt: bool = False,
 ) -> Reading:
-    """Like `load_problems`, but also report the columns used and the duplicates skipped."""
+    """Like `load_problems`, but also report the columns used and the duplicates skipped.
+
+    With `own_prompt`, a benchmark or a generator asks for a box, whatever the run's instruction.
+    """
     if isinstance(source, str):
         source, written = split_source(source)
         given = {**written, **given}
@@ -102,15 +112,29 @@ def read_source(
     own = {key: value for key, value in given.items() if key in SourceVerifierOptions.model_fields}
     options = parse(SourceVerifierOptions, own, name)
     rest = {key: value for key, value in given.items() if key not in own}
+    instruction = rest.pop("instruction", None)
+    if not isinstance(instruction, str | None):
+        raise StratagemError(f"{name}: instruction is {instruction!r}. Give a text, or none.")
     purpose = Purpose(skip_repeats, not options.verifier, options.answer_type == "exact")
     reading = _read(source, seed, rest, purpose)
     problems = with_verifier(reading.problems, options)
+    if instruction is None and own_prompt and reading.is_built_in:
+        instruction = BOXED_INSTRUCTION
+    if instruction is not None:
+        instruction = "" if instruction.casefold() == "none" else instruction
+        problems = [replace(problem, instruction=instruction) for problem in problems]
     return replace(reading, problems=with_answer_types(problems, reading.usual_type))
 
 
 def _read(source: Any, seed: int, given: dict[str, Any], purpose: Purpose) -> Reading:
     if isinstance(source, str):
-        return _read_named(source, seed, given, purpose)
+        if not source:
+            raise StratagemError("The source is empty. Give a path or a benchmark's name.")
+        # A built-in name means the same in every folder, even beside a run folder called after it.
+        if reading := _read_built_in(source, seed, given, purpose):
+            return replace(reading, is_built_in=True)
+        options = parse(Options, given, source).for_purpose(purpose)
+        return _reading(named_tables(source, options), source, options, seed)
     if isinstance(source, os.PathLike):
         name = os.fspath(source)
         options = parse(Options, given, name).for_purpose(purpose)
@@ -125,10 +149,7 @@ def _read(source: Any, seed: int, given: dict[str, Any], purpose: Purpose) -> Re
     return _reading(memory_tables(source, options), "the data", options, seed)
 
 
-def _read_named(name: str, seed: int, given: dict[str, Any], purpose: Purpose) -> Reading:
-    if not name:
-        raise StratagemError("The source is empty. Give a path or a benchmark's name.")
-    # A built-in name means the same in every folder, even beside a run folder called after it.
+def _read_built_in(name: str, seed: int, given: dict[str, Any], purpose: Purpose) -> Reading | None:
     if name == "arithmetic":
         values = parse(_ArithmeticOptions, given, name).model_dump(exclude_none=True)
         return Reading(arithmetic.generate(seed=seed, **values))
@@ -150,8 +171,7 @@ def _read_named(name: str, seed: int, given: dict[str, Any], purpose: Purpose) -
         return replace(reading, problems=problems, usual_type=benchmark.answer_type)
     if members := find_group(name):
         raise StratagemError(f"{name} is a group of benchmarks. Choose one: {', '.join(members)}.")
-    options = parse(Options, given, name).for_purpose(purpose)
-    return _reading(named_tables(name, options), name, options, seed)
+    return None
 
 
 def _read_benchmark(
