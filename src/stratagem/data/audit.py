@@ -21,11 +21,10 @@ _REASONS = {
     "too_long": "a prompt too long for the model",
 }
 _DECORATION = re.compile(r"[\s$]|\\left|\\right|\\[!,;]|(?<=\\)[dt](?=frac)")
-_PLAIN_CHARACTERS = {
-    **{wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)},  # Full-width ASCII.
-    **str.maketrans("‘’′`´“”„«»″−–—‐×·÷。", "'" * 5 + '"' * 6 + "----**/."),  # noqa: RUF001
-    ord("…"): "...",
-}
+_PLAIN_CHARACTERS = str.maketrans(
+    "‘’′`´“”„«»″−–—‐×·÷。" + "".join(map(chr, range(0xFF01, 0xFF5F))),  # noqa: RUF001
+    "'" * 5 + '"' * 6 + "----**/." + "".join(map(chr, range(0x21, 0x7F))),  # From full width.
+)
 _TYPESETTING = re.compile(
     r"\\?\$|\\[()\[\]!,; ]|\\(?:left|right|displaystyle)\b|(?<=\\)[dt](?=frac)|\\(?=%)"
 )
@@ -138,7 +137,7 @@ def overlap_key(problem: Problem) -> str:
 
 def _strip_typesetting(text: str) -> str:
     text = _TYPESETTING.sub("", text.translate(_PLAIN_CHARACTERS).casefold())
-    text = _TIMES.sub("*", text).replace("\\div", "/")
+    text = _TIMES.sub("*", text).replace("\\div", "/").replace("…", "...")
     return _SPACE.sub("", " ".join(_PUNCTUATION.sub(" ", text).split()))
 
 
