@@ -112,7 +112,7 @@ def _read_case(row: "Row", needs_gold: bool) -> _Case:
     is_puzzle = find_puzzle(gold) is not None
 
     def text(cell: Any) -> str:
-        if isinstance(unwrapped(cell), dict) or (is_goal(cell) and not is_puzzle):
+        if is_goal(cell) and not is_puzzle:
             if needs_gold:
                 raise ValueError(cell)
             return ""

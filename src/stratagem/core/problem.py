@@ -10,7 +10,7 @@ from stratagem.core.seeds import fingerprint
 
 AnswerStyle = Literal["boxed", "answer_line", "hashes", "tag"]
 """How a prompt asks for the answer: `\\boxed{x}`, `Answer: x`, `#### x`, `<answer>x</answer>`."""
-AnswerType = Literal["math", "exact", "choice", "list", "set", "date"]
+AnswerType = Literal["math", "exact", "choice", "list", "set", "date", "json"]
 
 BOXED_INSTRUCTION = "Work it out, then put the final answer in \\boxed{}."
 

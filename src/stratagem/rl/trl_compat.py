@@ -11,7 +11,7 @@ from stratagem.core.errors import StratagemError
 from stratagem.core.plugins import load_plugin
 from stratagem.core.problem import Problem
 from stratagem.core.tasks import run_sync
-from stratagem.verifiers.arguments import bound_by_name, score_in
+from stratagem.verifiers.arguments import bound_by_name, split_score
 
 Messages = Sequence[dict[str, str]]
 
@@ -55,7 +55,8 @@ class UserReward:
             return []
         try:
             if self._simple:
-                scores = list(map(score_in, _awaited(list(map(self._simple, problems, responses)))))
+                results = _awaited(list(map(self._simple, problems, responses)))
+                scores = [split_score(result)[0] for result in results]
             else:
                 scores = self._call_as_trl(_columns(problems, response_ids), prompts, responses)
         except StratagemError:

@@ -62,6 +62,9 @@ def _values(problem: Problem) -> dict[str, Any]:
     }
 
 
-def score_in(result: Any) -> Any:
-    """verl's scorers may return a dict with a `score`."""
-    return result["score"] if isinstance(result, Mapping) and "score" in result else result
+def split_score(result: Any) -> tuple[Any, Any]:
+    """A score and its feedback: from a pair, or from a dict with a `score` as in verl."""
+    if isinstance(result, Mapping) and "score" in result:
+        return result["score"], result.get("feedback")
+    is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], str | None)
+    return result if is_pair else (result, None)

@@ -25,6 +25,8 @@ class Verdict:
     """From a user's verifier, between 0 and 1."""
     failure: str | None = None
     """Why a user's verifier gave no score."""
+    feedback: str | None = None
+    """Why the answer is wrong, where the verifier can say. It may give the answer away."""
 
     @property
     def reward(self) -> float:
@@ -34,8 +36,8 @@ class Verdict:
         )
 
     def record(self) -> dict[str, object]:
-        found = {"status": self.status, "score": self.score, "failure": self.failure}
-        return {key: value for key, value in found.items() if value is not None}
+        names = ("status", "score", "failure", "feedback")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     @property
     def correct(self) -> bool:
@@ -59,12 +61,31 @@ def declared(problem: Problem, response: str, truncated: bool) -> str | None:
     return None if truncated and last.end(group) == len(text) else last[group].strip() or None
 
 
+def whole_reply(problem: Problem, response: str, truncated: bool) -> str | None:
+    """The reply without its emphasis, unless it was cut off or the task has an answer line."""
+    turn = own_turn(response, problem.question, str.strip)
+    if problem.answer_pattern or (truncated and turn == response):
+        return None
+    reply = without_thought(turn).strip()
+    return re.sub(r"^(\*{1,3}|_{2,3}|`)([^*`]+)\1\.?$", r"\2", reply) or None
+
+
 class Verifier(ABC):
     """Checks one kind of answer. Only `check` and `gradable` may read the gold: votes lack it."""
 
-    def extract(self, problem: Problem, response: str, truncated: bool) -> str | None:
-        """The answer that a response declares."""
+    def declared(self, problem: Problem, response: str, truncated: bool) -> str | None:
+        """The answer that a response states as such, after which it needs no cue."""
         return declared(problem, response, truncated)
+
+    def extract(self, problem: Problem, response: str, truncated: bool) -> str | None:
+        """The declared answer, or else a whole reply that may be one."""
+        found = self.declared(problem, response, truncated)
+        reply = None if found else whole_reply(problem, response, truncated)
+        return reply if reply and self.may_be_answer(problem, reply) else found
+
+    def may_be_answer(self, problem: Problem, reply: str) -> bool:
+        """Whether a reply that declares nothing has the form of a bare answer."""
+        return False
 
     @abstractmethod
     def check(self, problem: Problem, answer: str) -> Status | Future[Outcome]:

@@ -12,7 +12,7 @@ from stratagem.core.errors import StratagemError
 from stratagem.core.plugins import load_plugin, plugin_name
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import fingerprint
-from stratagem.verifiers.arguments import FORMS, bound_by_name, score_in
+from stratagem.verifiers.arguments import FORMS, bound_by_name, split_score
 from stratagem.verifiers.base import Status, Verifier, declared
 from stratagem.verifiers.countdown import CountdownVerifier
 from stratagem.verifiers.extraction.thoughts import without_thought
@@ -20,6 +20,7 @@ from stratagem.verifiers.extraction.thoughts import without_thought
 logger = logging.getLogger(__name__)
 
 _SECONDS = 30.0
+_LONGEST_FEEDBACK = 2000
 
 
 class CustomVerifier(Verifier):
@@ -124,11 +125,12 @@ def verified_alike(record: Any, problem: Problem) -> bool:
     )
 
 
-def checked_score(result: Any) -> float:
-    score = score_in(result)
+def checked_score(result: Any) -> tuple[float, str | None]:
+    """The score and the feedback in what a verifier returned."""
+    score, feedback = split_score(result)
     if isinstance(score, str | bytes) or not hasattr(score, "__float__") or not 0 <= score <= 1:
         raise ValueError(f"it returned {result!r:.60}, and not a bool or a number from 0 to 1")
-    return float(score)
+    return float(score), str(feedback)[:_LONGEST_FEEDBACK] if feedback else None
 
 
 def describe_error(error: BaseException) -> str:

@@ -10,7 +10,7 @@ from typing import Self
 
 from stratagem.core.problem import IsolatedScorer, Problem
 from stratagem.verifiers.answer_types import VERIFIERS
-from stratagem.verifiers.base import Status, Verdict, Verifier, declared
+from stratagem.verifiers.base import Status, Verdict, Verifier
 from stratagem.verifiers.custom import CustomVerifier, as_verifier
 from stratagem.verifiers.extraction.thoughts import without_thought
 from stratagem.verifiers.listed_options import options_of
@@ -24,19 +24,18 @@ from stratagem.verifiers.voting import Vote, majority_vote
 logger = logging.getLogger(__name__)
 
 _ANY_PROBLEM = Problem(id="", question="")
+_MATH = MathVerifier(Pool)
 _QUICK_SECONDS = 2.0
 
 
 def extract(problem: Problem, response: str, truncated: bool, or_whole: bool = True) -> str | None:
-    """A response's answer. Under a user's verifier that may be all of it, if `or_whole`."""
-    verifier = problem.verifier and as_verifier(problem.verifier)
-    if not (verifier or problem.scorer) and answer_type(problem) == "choice":
-        return VERIFIERS["choice"].extract(problem, response, truncated)
-    if not isinstance(verifier, CustomVerifier):
-        return declared(problem, response, truncated)
-    return (verifier.extract if or_whole else verifier.declared)(
-        problem.blind(), response, truncated
-    )
+    """A response's answer: the declared one or, if `or_whole`, a reply that is all answer."""
+    kind = answer_type(problem)
+    if problem.verifier:
+        verifier, problem = as_verifier(problem.verifier), problem.blind()
+    else:
+        verifier = VERIFIERS.get("exact" if problem.scorer and kind == "choice" else kind, _MATH)
+    return (verifier.extract if or_whole else verifier.declared)(problem, response, truncated)
 
 
 class Grader:

@@ -12,6 +12,9 @@ from stratagem.verifiers.maths.brackets import (
 from stratagem.verifiers.maths.notation import LONGEST_ANSWER, compact, normalise
 from stratagem.verifiers.maths.numbers import read_number
 
+FENCE = re.compile(r"```(?:[\w+-]*+[ \r]*+\n|json)?(.+?)```", re.DOTALL)
+"""A Markdown code block."""
+
 _WRAPPER = re.compile(
     r"\\(?:text(?:rm|normal|bf|it|sf|tt)?|math(?:rm|bf|it|sf|tt)|mbox|operatorname|boldsymbol|bm"
     r"|emph|underline|boxed|fbox|ce)\s*\{"
@@ -68,16 +71,17 @@ def plain(text: str) -> str:
 
 def text_key(text: str) -> str:
     """What two texts share if they are the same answer."""
-    text = " ".join(plain(text).split())
+    text = " ".join(plain(fenced[1] if (fenced := FENCE.fullmatch(text)) else text).split())
     if truth := _TRUTH.get(text.casefold().removesuffix("!")):
         return truth
     if re.fullmatch(r"(?:[^\W\d_](?:,? |,))+[^\W\d_]", text):  # Spelled out, as in R, R, D.
         text = re.sub("[, ]", "", text)
     # Case is part of a code, such as Co, NaCl or aB3, and not of a word.
-    words = re.findall(r"\w+", text)
+    words = re.findall(r"[^\W_]+", text)
     if any(len(w) > 2 and w.isalpha() and (w[1:].islower() or w.isupper()) for w in words):
         text = re.sub(r"^(?:an?|the) (?=[a-z]{3})(?!and\b)", "", text.casefold())
-        text = re.sub(r"(?<=[a-z]{2})-(?=[a-z]{2})", " ", text)
+        text = re.sub(r"(?<=[a-z]{2})-(?=[a-z]{2})|(?<=[^\W_])_(?=[^\W_])", " ", text)
+        text = text.removesuffix("!").removesuffix("?")
     return re.sub(r"(?<!\w) | (?!\w)", "", text)
 
 

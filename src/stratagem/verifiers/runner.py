@@ -81,10 +81,11 @@ class VerifierRunner:
         call = self._in_worker if verifier.importable else self._in_thread
         self.calls += 1
         try:
-            score = await (self._on_loop if verifier.is_async else call)(
+            score, feedback = await (self._on_loop if verifier.is_async else call)(
                 verifier, problem, response
             )
-            return Verdict(answer, "correct" if score >= verifier.pass_score else "wrong", score)
+            passed = score >= verifier.pass_score
+            return Verdict(answer, "correct" if passed else "wrong", score, feedback=feedback)
         except _OutOfTime:
             late = f"Timeout: no score within {verifier.timeout:g} s. See ::verifier_timeout="
             verdict = Verdict(answer, "timeout", failure=late)
@@ -101,13 +102,13 @@ class VerifierRunner:
             )
         return verdict
 
-    async def _on_loop(self, verifier: CustomVerifier, problem: Problem, response: str) -> float:
+    async def _on_loop(self, verifier: CustomVerifier, problem: Problem, response: str) -> Any:
         async with self._async_turn:
             return checked_score(
                 await _within(_awaited(verifier.call(problem, response)), verifier.timeout)
             )
 
-    async def _in_thread(self, verifier: CustomVerifier, problem: Problem, response: str) -> float:
+    async def _in_thread(self, verifier: CustomVerifier, problem: Problem, response: str) -> Any:
         async with self._thread_turn:
             thread, outcome = _started(verifier.call, problem, response)
             try:
@@ -121,7 +122,7 @@ class VerifierRunner:
             result = await _within(_awaited(result), verifier.timeout)
         return checked_score(result)
 
-    async def _in_worker(self, verifier: CustomVerifier, problem: Problem, response: str) -> float:
+    async def _in_worker(self, verifier: CustomVerifier, problem: Problem, response: str) -> Any:
         plain = replace(problem, verifier=None, scorer=None)
         request = pickle.dumps((verifier.name, verifier.timeout, plain, response))
         async with self._worker_turn:
@@ -134,7 +135,7 @@ class VerifierRunner:
             self._idle.append(worker)
         if isinstance(result, str):
             raise _Failure(result)
-        return float(result)
+        return result
 
 
 async def _within(work: Any, seconds: float) -> Any:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from stratagem.core.problem import AnswerType, Problem
 from stratagem.verifiers.choice import option_letter
 from stratagem.verifiers.dates import read_date
+from stratagem.verifiers.json_values import has_json_object
 from stratagem.verifiers.listed_options import options_of
 from stratagem.verifiers.maths.notation import LONGEST_ANSWER, normalise
 from stratagem.verifiers.maths.numbers import read_number
@@ -20,6 +21,14 @@ _CODE = re.compile(
     r"|[<> ]*[\[\](){}][\[\](){}<> ]*"
     r"|[A-Z]{2,}-\d+|[A-Z](?:-[A-Z]){2,}"
     r"|(?=.*[A-Z]{2}|.*[A-Z][a-z]?\d)(?:[A-Z][a-z]?\d*|\((?:[A-Z][a-z]?\d*)+\)\d){2,}(?<=\d)"
+)
+# Unlike `x_1`, `v_max` and `log_2`.
+_SNAKE_CASE = re.compile(r"(?!log_\d)(?=[^\W\d_]{3}|.*[^\W\d_]{2}_[^\W\d_]{2})\w+_[\w-]+\??")
+# As maths, `WHERE age = 30` would be an equation, which 30 answers.
+_PROGRAM = re.compile(
+    r"(?is)(?:select\s.*\b(?:from|where)|insert into|update \S+ set|delete from|with \w+ as"
+    r"|(?:create|alter|drop) (?:table|index|view)|where \w\w+|def|return|import|const|var|int)\s"
+    r"|```|[^\\]*?(?:==|=>\s*\{|&&|\w://| --?[a-z]{2,}=|\b[a-z]{2,}[._][a-z]{2,} ?=|= ?[\"'])"
 )
 _ELEMENT = "(?:[BCFHNOPS]|Cl|Br)"
 # No formula is written so: a bond between atoms, or letters after a factor of 0 or 1.
@@ -51,6 +60,8 @@ def guess_type(problem: Problem) -> Guess:
     gold = problem.answer or ""
     if problem.choices:
         return Guess("choice")
+    if has_json_object(gold):
+        return Guess("json")
     if not gold or _NUMBER.fullmatch(gold) or len(gold) > 10 * LONGEST_ANSWER:
         return Guess("math")
     if _names_option(problem):
@@ -58,6 +69,8 @@ def guess_type(problem: Problem) -> Guess:
     text = plain(gold)
     if read_date(text):
         return Guess("date")
+    if _PROGRAM.match(gold) or _SNAKE_CASE.fullmatch(text):
+        return Guess("choice" if option_letter(gold, options_of(problem)) else "exact")
     if re.fullmatch(r"(?:\\[{}]|\s)+", gold):  # The empty set.
         return Guess("math")
     if _CODE.fullmatch(text) and not _CALCULABLE.fullmatch(text):

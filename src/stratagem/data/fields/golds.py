@@ -1,5 +1,6 @@
 """Extract the gold answer from an answer cell or from the end of a worked solution."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from stratagem.core.problem import AnswerType
 from stratagem.data.fields.cells import text_of, unpacked
 from stratagem.data.fields.numbers import delocalised, plain_number
 from stratagem.data.rows import excerpt
+from stratagem.verifiers.json_values import has_json_object
 
 _GOLD_KEYS = ("ground_truth", "target", "final_answer", "answer", "value", "text")
 _MISSING = frozenset(
@@ -20,6 +22,9 @@ _PLACEHOLDER = re.compile(
     re.IGNORECASE,
 )
 _ALIAS_KEYS = ("aliases", "alternatives", "accepted_answers")
+# What TriviaQA, SQuAD, verl and others keep beside a gold.
+_LAYOUT_KEYS = {*_ALIAS_KEYS, "answer_start", "ground_truth", "final_answer"}
+_NOTE_KEYS = {"question", "solution", "explanation", "rationale", "reasoning"}
 _BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s*")
 _BRACE = re.compile(r"\\.|[{}]")
 _UNBRACED = re.compile(r"[^\s$]*")
@@ -30,25 +35,36 @@ _FORMULAS = re.compile(rf"{_FORMULA}(?:\s*,\s*{_FORMULA})*+\.?", re.DOTALL)
 _UNIT_IN_BRACKETS = re.compile(
     r"(-?\(?\d[\d.,/:]*\)?) \((?:[A-Za-z][A-Za-z .'/-]*[A-Za-z.]\d?|\$)\)"
 )
-_FLATTENED = re.compile(r"""\[\s*['"]|\[-?[\d.]+\]$|\[\]$|\{\s*['"]""")
+_FLATTENED = re.compile(r"""\[\s*['"{]|\[-?[\d.]+\]$|\[\]$|\{\s*['"]""")
 _WORD = re.compile(r"(?<![\\\w])[^\W\d]{2,}")
 
 
 def gold_text(value: Any) -> str:
-    """Return the text of an answer cell, unwrapping any list or struct around it."""
+    """The text of an answer cell. An object, or a list of objects, is written as JSON."""
     value = unwrapped(value)
+    if _has_objects(value):
+        return json.dumps(value, ensure_ascii=False, default=str)
     if isinstance(value, list | tuple):
         return ", ".join(filter(None, map(_item_text, value)))
-    if isinstance(value, Mapping) and value:
-        raise structured(value)
     return text_of(value)
 
 
-def unwrapped(value: Any) -> Any:
-    """The value or list inside an answer cell. A struct with no usual key is returned whole."""
-    value = _parsed(value)
-    keys = (key for key in _GOLD_KEYS if key in value) if isinstance(value, Mapping) else iter(())
-    return unwrapped(value[key]) if (key := next(keys, None)) else value
+def unwrapped(cell: Any) -> Any:
+    """The value or list that a known layout wraps. Any other structure is returned whole."""
+    if not isinstance(value := _parsed(cell), Mapping):
+        return value
+    key = next((key for key in _GOLD_KEYS if key in value), None)
+    # `value` and `text` are also the keys of many a JSON answer.
+    is_plain = key in ("value", "text") and (isinstance(cell, str) or len(value) > 1)
+    is_alone = not is_plain and value.keys() - _NOTE_KEYS == {key}
+    is_wrapped = is_alone or value.keys() & _LAYOUT_KEYS or is_goal(value)
+    return unwrapped(value[key]) if key and is_wrapped else value
+
+
+def _has_objects(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(_has_objects(unwrapped(item)) for item in value)
+    return isinstance(value, Mapping) and bool(value)
 
 
 def aliases_in(value: Any) -> list[Any]:
@@ -66,6 +82,8 @@ def as_list(value: Any) -> list[Any]:
 
 def list_type(parts: Sequence[Any]) -> AnswerType | None:
     """A stored list keeps its order. Formulas, such as roots, and option letters have none."""
+    if _has_objects(parts):
+        return "json"
     texts = [part for part in parts if isinstance(part, str)]
     are_options = all(re.fullmatch("[A-K]", text) for text in texts) and texts == sorted(set(texts))
     if any(re.search(r"[$\\=^]", text) for text in texts) or (texts and are_options):
@@ -74,12 +92,14 @@ def list_type(parts: Sequence[Any]) -> AnswerType | None:
 
 
 def is_goal(value: Any) -> bool:
-    """Whether a struct holds a `target` to be reached from other data, rather than an answer."""
+    """Whether a struct holds no answer, but a number to be reached or a program's test cases."""
     if not isinstance(value := _parsed(value), Mapping):
         return False
     others = (cell for key, cell in value.items() if key not in (*_ALIAS_KEYS, "target"))
     has_data = any(isinstance(cell, list | tuple | Mapping) and cell for cell in others)
-    return ("target" in value and has_data) or is_goal(value.get("ground_truth"))
+    is_puzzle = has_data and re.fullmatch(r"-?[\d.]+", str(value.get("target")))
+    has_tests = value.keys() >= {"inputs", "outputs"}
+    return bool(is_puzzle or has_tests) or is_goal(value.get("ground_truth"))
 
 
 def structured(value: Any) -> ValueError:
@@ -113,6 +133,8 @@ def bare_gold(text: str) -> str | None:
 
 def marked_gold(solution: str) -> str | None:
     """Extract the answer marked by ####, a box, <answer> or "Answer:". None if there is no mark."""
+    if has_json_object(solution):
+        return None
     last_line = solution.rpartition("\n")[2]
     if "####" in last_line:
         after = last_line.rpartition("####")[2].strip()

@@ -14,6 +14,7 @@ from stratagem.verifiers.maths.calculations import is_left_undone
 from stratagem.verifiers.maths.comparison import Comparison
 from stratagem.verifiers.maths.labels import unlabelled
 from stratagem.verifiers.maths.notation import LONGEST_ANSWER, normalise
+from stratagem.verifiers.maths.numbers import join_thousands, read_number
 from stratagem.verifiers.pool import Outcome, Pool
 
 _CACHED_COMPARISONS = 50_000
@@ -23,6 +24,10 @@ class MathVerifier(Verifier):
     def __init__(self, workers: Callable[[], Pool]) -> None:
         self._workers = workers
         self.compare = lru_cache(_CACHED_COMPARISONS)(self._compare)
+
+    def may_be_answer(self, problem: Problem, reply: str) -> bool:
+        is_short = len(reply) <= LONGEST_ANSWER
+        return is_short and read_number(join_thousands(normalise(reply))) is not None
 
     def check(self, problem: Problem, answer: str) -> Status | Future[Outcome]:
         gold = problem.answer or ""
