@@ -94,3 +94,32 @@ def test_unusable_models_and_devices_are_explained(tmp_path):
         load_prompter(str(tmp_path), PromptFormat(), CPU)
     with pytest.raises(StratagemError, match=r"Choose from: .*cpu"):
         EngineConfig(device="tpu").torch_device()
+
+
+def test_a_problem_without_an_answer_gets_no_box_and_no_cue():
+    slogan = Problem(id="1", question="Write a slogan for shop 4.")
+    prompter = tiny_prompter()
+    unchecked = prompter.without_answers()
+    assert unchecked.messages(slogan) == [{"role": "user", "content": slogan.question}]
+    assert unchecked.cue(slogan)[0] == ""
+    assert "boxed" in prompter.prompt(slogan).text and "boxed" in prompter.cue(slogan)[0]
+
+
+@pytest.mark.parametrize(
+    ("stated", "instruction", "cue"),
+    [
+        ({"instruction": "Be brief."}, "Be brief.", ""),
+        ({"answer_cue": "Slogan:"}, "", "Slogan:"),
+        ({"instruction": "Use \\boxed{}."}, "Use \\boxed{}.", PromptFormat().answer_cue),
+    ],
+)
+def test_without_answers_the_users_own_instruction_and_cue_stay(stated, instruction, cue):
+    format = PromptFormat(**stated).without_answers()
+    assert (format.instruction, format.answer_cue) == (instruction, cue)
+
+
+def test_changed_chat_options_reach_the_template_of_the_copy_only():
+    prompter = Prompter(tiny_tokenizer("{{ mood }}" + CHAT_TEMPLATE), PromptFormat(), 512)
+    plain = prompter.prompt(PROBLEM).text
+    assert prompter.but(chat_options={"mood": "Calm."}).prompt(PROBLEM).text == f"Calm.{plain}"
+    assert prompter.prompt(PROBLEM).text == plain

@@ -2,17 +2,16 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 from pydantic import Field, field_validator
 
 from stratagem.core.config import Config
 from stratagem.core.errors import StratagemError
-from stratagem.core.images import Images, read_images
-from stratagem.core.problem import Problem
+from stratagem.core.images import Images
 from stratagem.core.prompts import Prompter, PromptFormat
+from stratagem.core.renderer import ChatSpan, EndpointRenderer
 from stratagem.core.sampler import Engine, SamplingParams
 from stratagem.core.training import Weights
 from stratagem.core.trajectory import UNKNOWN_ID, Messages, Span
@@ -53,41 +52,9 @@ class EndpointConfig(Config):
         return fields
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class _Chat(Span):
-    """A prompt that the server has yet to render, so it carries its format."""
-
-    format: PromptFormat
-
-
 class EndpointPrompter(Prompter):
-    """A prompter that makes no ids, as the server owns the tokenizer and the chat template."""
-
     def __init__(self, format: PromptFormat, config: EndpointConfig) -> None:
-        self.format, self.continues = format, config.continues
-        self.context_length = 2**31
-
-    @cached_property
-    def added_tokens(self) -> frozenset[str]:
-        return frozenset()
-
-    @property
-    def sees(self) -> bool:
-        """Assumed: a server that takes no images answers with an error."""
-        return True
-
-    def chat(self, messages: Messages, images: Sequence[str | bytes] = ()) -> Span:
-        attached = Images(read_images(images)) if images else None
-        text = "\n\n".join(message["content"] for message in messages)
-        return _Chat(
-            role="prompt", ids=(), text=text, messages=messages, images=attached, format=self.format
-        )
-
-    def too_long(self, problems: Sequence[Problem]) -> list[bool]:
-        return [False] * len(problems)
-
-    def _encode(self, text: str) -> tuple[int, ...]:
-        return ()
+        super().__init__(EndpointRenderer(config.continues), format, context_length=2**31)
 
 
 class EndpointEngine(Engine):
@@ -123,7 +90,7 @@ class EndpointEngine(Engine):
         return self.model
 
     async def sample(self, context: Sequence[Span], params: SamplingParams) -> Span:
-        format = context[0].format if isinstance(context[0], _Chat) else PromptFormat()
+        format = context[0].format if isinstance(context[0], ChatSpan) else PromptFormat()
         steps = [span for span in context if span.sampled]
         if params.role == "answer" and steps and all(span.only_reasoning for span in steps):
             # The cue would pose the whole problem again, and pay for the same thought twice.

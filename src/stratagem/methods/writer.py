@@ -100,7 +100,7 @@ class Writer:
         if closed.marks and closed.response and not closed.reply:
             cue = cue.lstrip("\n")
         cap, stop = self.prompter.format.answer_tokens, [closing] if closing else []
-        for opening in dict.fromkeys([self.prompter.before_sign(cue), cue]):
+        for opening in dict.fromkeys([self.prompter.heal_token(cue), cue]):
             cued = closed.extended(self.prompter.inject(opening, "cue"))
             if len(context_ids(cued.spans)) >= self.prompter.context_length:
                 return replace(trajectory, truncated=True)
