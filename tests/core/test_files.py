@@ -30,11 +30,13 @@ def test_a_folder_has_one_writer(tmp_path):
         pass
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-16-le"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-16-le", "cp1252"]
+)
 def test_toml_is_read_as_editors_save_it(tmp_path, encoding, caplog):
     (tmp_path / "a.toml").write_bytes('name = "é"\r\n'.encode(encoding))
     assert read_toml(tmp_path / "a.toml", 1) == {"name": "é"}
-    assert (f"guessed to be {encoding}" in caplog.text) == (encoding == "utf-16-le")
+    assert ("read as windows-1252" in caplog.text) == (encoding == "cp1252")
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):

@@ -15,12 +15,8 @@ from stratagem.runs.overrides import parse_assignments
 ROW = '{"question": "What is 1 + 1?", "answer": 2}\n'
 
 
-@pytest.mark.parametrize(
-    "text",
-    [f"a = {'[' * n}{']' * n}" for n in (100, 5000)] + ["a." * 300 + "a = 1"],
-    ids=["100", "5000", "dotted"],
-)
-def test_toml_that_is_nested_too_deep_is_refused(tmp_path, text):
+def test_toml_that_is_nested_too_deep_is_refused(tmp_path):
+    text = f"a = {'[' * 5000}{']' * 5000}"
     (file := tmp_path / "deep.toml").write_text(text)
     for read in (
         lambda: load_library(file),
@@ -28,19 +24,20 @@ def test_toml_that_is_nested_too_deep_is_refused(tmp_path, text):
         lambda: GridRun(file, tmp_path / "grid", {}),
         lambda: stratagem.run("demo", tmp_path, parse_assignments([text.replace(" ", "")])),
     ):
-        with pytest.raises(StratagemError, match="nested more than 32"):
+        with pytest.raises(StratagemError, match="nested too deeply"):
             read()
 
 
 @pytest.mark.parametrize(("name", "start"), [("a.json.gz", b"["), ("a.parquet.gz", b"PAR1")])
 def test_a_file_that_unpacks_past_the_limit_is_not_held(tmp_path, monkeypatch, name, start):
-    monkeypatch.setattr("stratagem.data.readers.streams.MAX_WHOLE_FILE_BYTES", 150 << 20)
-    (tmp_path / name).write_bytes(gzip.compress(start) + gzip.compress(b"0," * 2**19) * 200)
+    monkeypatch.setattr("stratagem.data.readers.MAX_UNPACKED_BYTES", 30 << 20)
+    (tmp_path / name).write_bytes(gzip.compress(start) + gzip.compress(b"0," * 2**19) * 40)
+    load = stratagem.load_problems
     tracemalloc.start()
     try:
         with pytest.raises(StratagemError, match="unpacks to more"):
-            stratagem.load_problems(tmp_path / name)
-        assert tracemalloc.get_traced_memory()[1] < 100 << 20
+            load(tmp_path / name)
+        assert tracemalloc.get_traced_memory()[1] < 10 << 20
     finally:
         tracemalloc.stop()
 
@@ -54,11 +51,11 @@ def test_a_file_that_unpacks_past_the_limit_is_not_held(tmp_path, monkeypatch, n
     ],
 )
 def test_empty_lines_are_skipped_up_to_a_limit(tmp_path, monkeypatch, name, row, empty):
-    monkeypatch.setattr("stratagem.data.readers.streams.MAX_EMPTY_LINES", 1000)
+    monkeypatch.setattr("stratagem.data.readers.MAX_LINES", 1050)
     (file := tmp_path / name).write_text(row + empty * 1000)
     assert len(stratagem.load_problems(file)) == 1
     file.write_text(row + empty * 1100)
-    with pytest.raises(StratagemError, match="empty lines"):
+    with pytest.raises(StratagemError, match="1,050 lines"):
         stratagem.load_problems(file)
 
 

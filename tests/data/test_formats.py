@@ -8,8 +8,8 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
-from stratagem.core.nesting import MAX_NESTING
-from stratagem.data import limits, load_problems
+from stratagem.data import load_problems
+from stratagem.data.fields.cells import MAX_TEXT_CHARACTERS
 
 CLEAN = 'question,answer\n"A café sells 3, at €2.50 each. Total?",7.5\nWhat is 12 x 1000?,12000\n'
 EXPECTED = [("A café sells 3, at €2.50 each. Total?", "7.5"), ("What is 12 x 1000?", "12000")]
@@ -37,7 +37,6 @@ def workbook(sheets, formats=()):
     "content",
     [
         *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")),
-        gzip.compress(CLEAN.encode("utf-16")),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", ",\n,,\n \n"),
@@ -51,6 +50,8 @@ def workbook(sheets, formats=()):
         SEMICOLONS.format("7,5", "12.000"),
         "sep=;\n" + SEMICOLONS.format("7,5", "12\N{NO-BREAK SPACE}000"),
         SEMICOLONS.format("7.5", "12000").replace(";", "\t"),
+        "Sums, by Ann\n" + SEMICOLONS.format("7.5", "12000").replace(";", "|"),
+        "Sums\n" + SEMICOLONS.format("7.5", "12000").replace(";", "|").partition("\n")[2],
     ],
     ids=lambda content: "",
 )
@@ -80,34 +81,33 @@ def test_a_json_file_of_one_problem_is_not_taken_for_a_wrapper(save):
     assert pairs(path) == [("Which?", "B")]
 
 
-def test_contents_outrank_the_suffix(save):
+def test_json_is_read_under_any_suffix(save):
     assert pairs(save("a.json", ROWS)) == pairs(save("a.txt", ROWS)) == EXPECTED
     assert pairs(save("a.jsonl", json.dumps(ROWS, indent=1))) == EXPECTED
-    assert pairs(save("a.csv", workbook({"s": [["question", "answer"], *EXPECTED]}))) == EXPECTED
 
 
 @pytest.mark.parametrize("question", ["Quanto è 2+2?", "It is 20°C. In °F?", "“Two” is what?"])
-@pytest.mark.parametrize("encoding", ["windows-1252", "utf-16-le", "utf-16-be"])
-def test_a_guessed_encoding_is_named_unless_it_is_given(question, encoding, save, caplog):
+def test_windows_text_is_named_unless_its_encoding_is_given(question, save, caplog):
+    encoding = "windows-1252"
     path = save("a.csv", f"{question},4\n".encode(encoding))
     assert pairs(path, question=1, answer=2, encoding=encoding) == [(question, "4")]
     assert not caplog.text
     assert pairs(path, question=1, answer=2) == [(question, "4")]
-    assert f"guessed to be {encoding}. Add ::encoding=" in caplog.text
+    assert "is read as windows-1252" in caplog.text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
-def test_utf8_and_byte_order_marks_need_no_notice(encoding, save, caplog):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+def test_unicode_needs_no_notice(encoding, save, caplog):
     assert pairs(save("a.csv", CLEAN.encode(encoding))) == EXPECTED
     assert not caplog.text
 
 
-def test_another_script_is_not_read_as_western_text(save, refusal):
+def test_another_encoding_can_be_named(save, refusal):
     for encoding, question in (("cp1251", "Сколько будет?"), ("gbk", "一加一等于几")):
         path = save("a.csv", f"question,answer\n{question},2\n".encode(encoding))
-        assert "line 2" in refusal(path) and "::encoding=" in refusal(path)
+        assert "does not fit" in refusal(path, encoding="utf-8")
         assert pairs(path, encoding=encoding) == [(question, "2")]
-    assert "unknown" in refusal(path, encoding="hex")
+    assert "encoding=hex" in refusal(path, encoding="hex")
 
 
 @pytest.mark.parametrize(
@@ -185,14 +185,14 @@ GOOD = '{"question": "?", "answer": 1}\n'
         ("a.csv", 'question,answer\n"Open?,5\nNext?,6\n', "row 2: a quoted cell"),
         ("a.csv", "question,answer,answer\n?,5,6\n", "two columns are called 'answer'"),
         ("a.csv", "Frage;Antwort\nWas ist 2 + 3?;5\n", "'Frage', 'Antwort'"),
-        ("a.csv", "question,answer\né?,1\n".encode() + b"\xff?,2\n", "line 3: this is not UTF-8"),
+        ("a.csv", b"PK\x03\x04\x14\x00", "Give it its suffix"),
         ("a.jsonl", GOOD + '{"question": "Cut', "line 2: this is not valid JSON"),
         ("a.jsonl", '{"question": "Cut\n' + GOOD, "line 1: this is not valid JSON"),
         ("a.jsonl", GOOD + r'{"question": "\sqrt 2"}', r"column 15 (Invalid \escape)"),
         ("a.jsonl", GOOD + "\n[1]", "line 3: '[1]' is not an object"),
         ("a.jsonl", GOOD + '{"answer": ' + "9" * 5000 + "}", "too many digits"),
         ("a.json", f"[\n{GOOD},\n]", """near '"?", "answer": 1} , ]'"""),
-        ("a.jsonl.gz", gzip.compress(GOOD.encode() * 99)[:-9], "damaged or cut short"),
+        ("a.jsonl.gz", gzip.compress(GOOD.encode() * 99)[:-9], "copy it again"),
         ("a.parquet", b"PAR1 and no more", "not a readable Parquet file"),
         ("a.parquet", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("a.xlsx", b"PK\x03\x04 and no more", "not a readable xlsx"),
@@ -206,10 +206,8 @@ def test_a_bad_file_is_refused_with_its_place_and_cause(name, content, said, sav
 
 
 def test_rows_past_the_limits_are_refused(save, refusal):
-    long_text = [{"question": "x" * (limits.MAX_TEXT_CHARACTERS + 1), "answer": 1}]
+    long_text = [{"question": "x" * (MAX_TEXT_CHARACTERS + 1), "answer": 1}]
     assert "over the limit of 1,000,000" in refusal(save("a.jsonl", long_text))
-    long_line = gzip.compress(b"question,answer\n" + b"x" * (limits.MAX_LINE_CHARACTERS + 1), 1)
-    assert "line 2: the line is over the limit" in refusal(save("a.csv.gz", long_line))
-    for depth in (MAX_NESTING, 100_000):
-        nested = f'{GOOD}{{"question": "?", "extra": {"[" * depth}{"]" * depth}}}'
-        assert "line 2: values are nested more than 32" in refusal(save("a.jsonl", nested))
+    assert "row 2: " in refusal(save("a.csv", "question,answer\n" + "x" * 16_000_001))
+    nested = f'{GOOD}{{"question": "?", "extra": {"[" * 100_000}{"]" * 100_000}}}'
+    assert "line 2: values are nested too deeply" in refusal(save("a.jsonl", nested))

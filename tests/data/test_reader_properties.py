@@ -65,7 +65,7 @@ def as_bytes(suffix, table, separator=",", encoding="utf-8"):
 @given(tables, st.sampled_from(",;\t|"), st.sampled_from(["utf-8", "utf-16"]), st.booleans())
 def test_every_format_gives_back_what_was_written(suffix, table, separator, encoding, packed):
     content = as_bytes(suffix, table, separator, encoding)
-    problems = load(suffix, gzip.compress(content) if packed else content)
+    problems = load(f"{suffix}.gz", gzip.compress(content)) if packed else load(suffix, content)
     assert [(p.question, p.answer) for p in problems] == [(q, str(a)) for q, a in table]
 
 

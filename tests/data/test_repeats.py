@@ -1,4 +1,4 @@
-"""Repeated rows are counted while they are still Arrow."""
+"""Repeated rows are counted, and not made into problems."""
 
 import datetime
 

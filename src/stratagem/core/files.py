@@ -15,9 +15,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from stratagem.core.errors import StratagemError
-from stratagem.core.nesting import TOO_DEEP, is_too_deep
 
-UNAMBIGUOUS_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32")  # Plain UTF-8, or with a BOM.
+TOO_DEEP = "values are nested too deeply. Flatten or remove them."
 
 
 def check_format(document: Mapping[str, Any], newest: int, place: object) -> None:
@@ -97,13 +96,21 @@ def read_json(path: Path, newest: int) -> dict[str, Any]:
 def read_text(path: Path) -> str:
     if not path.is_file():
         raise StratagemError(f"There is no file {path}. Check the path.")
-    raw = path.read_bytes()
-    if (encoding := json.detect_encoding(raw)) not in UNAMBIGUOUS_ENCODINGS:
-        logging.getLogger(__name__).warning("%s: the encoding is guessed to be %s.", path, encoding)
-    try:
-        return raw.decode(encoding)
-    except UnicodeDecodeError:
-        raise StratagemError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    return decode_text(path.read_bytes(), path)
+
+
+def decode_text(raw: bytes, place: object) -> str:
+    from bs4 import UnicodeDammit
+
+    if not raw:
+        return ""
+    decoded = UnicodeDammit(raw, user_encodings=[json.detect_encoding(raw), "windows-1252"])
+    if not str(decoded.original_encoding).startswith("utf"):
+        logging.getLogger(__name__).warning(
+            "%s: this is not UTF-8, and is read as %s. If that is wrong, save it as UTF-8.",
+            *(place, decoded.original_encoding),
+        )
+    return decoded.unicode_markup or ""
 
 
 def read_toml(path: Path, newest: int) -> dict[str, Any]:
@@ -117,8 +124,6 @@ def parse_toml(text: str, newest: int, place: object) -> dict[str, Any]:
         raise StratagemError(f"{place} is not valid TOML: {error}. Correct that line.") from None
     except RecursionError:
         raise StratagemError(f"{place}: {TOO_DEEP}") from None
-    if is_too_deep(document):
-        raise StratagemError(f"{place}: {TOO_DEEP}")
     check_format(document, newest, place)
     return document
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from stratagem.core.errors import StratagemError
 
 PLACES_SHOWN = 5
+MAX_UNPACKED_BYTES = 1 << 30
+TOO_LARGE = "it unpacks to more than 1 GiB. Unpack it, or save it as CSV or JSON Lines."
 
 
 @dataclass(frozen=True, slots=True)

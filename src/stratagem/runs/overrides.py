@@ -7,7 +7,7 @@ from typing import Any
 
 from stratagem.core.config import Config
 from stratagem.core.errors import StratagemError
-from stratagem.core.nesting import MAX_NESTING, TOO_DEEP, is_too_deep
+from stratagem.core.files import TOO_DEEP
 
 _QUOTED_DEFAULT = ('"default"', "'default'")
 
@@ -20,12 +20,9 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         if not equals or not key.strip():
             raise StratagemError(f"--set takes KEY=VALUE, as in seed=1, not '{assignment}'.")
         try:
-            overrides[key.strip()] = value = _value(text)
-            too_deep = is_too_deep(value)
+            overrides[key.strip()] = _value(text)
         except RecursionError:
-            too_deep = True
-        if too_deep:
-            raise StratagemError(f"--set {key:.80}: {TOO_DEEP}")
+            raise StratagemError(f"--set {key:.80}: {TOO_DEEP}") from None
     return overrides
 
 
@@ -45,8 +42,6 @@ def apply_overrides(document: Mapping[str, Any], overrides: Mapping[str, Any]) -
     result = dict(document)
     for key, value in overrides.items():
         *parents, last = key.split(".")
-        if len(parents) > MAX_NESTING:
-            raise StratagemError(f"{key:.80}: {TOO_DEEP}")
         table = result
         for parent in parents:
             child = table.get(parent, {})

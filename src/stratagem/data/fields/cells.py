@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from stratagem.data.fields.numbers import float_text
-from stratagem.data.limits import MAX_TEXT_CHARACTERS
 from stratagem.data.rows import excerpt
 
+MAX_TEXT_CHARACTERS = 1_000_000
 _CONTROL = re.compile(r"[\x00\x08\t\x0c\r]")
 # What JSON makes of \boxed, \frac, \times or \right when the backslash was not doubled.
 _LOST_BACKSLASH = re.compile(r"[\x08\x0c](?=[a-z]{2})|\t(?=imes|heta|ext\{)|\r(?=ight)")

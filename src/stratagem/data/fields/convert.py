@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stratagem.core.errors import StratagemError
-from stratagem.core.nesting import TOO_DEEP
+from stratagem.core.files import TOO_DEEP
 from stratagem.core.problem import Problem
 from stratagem.data.fields.answers import AnswerReader
 from stratagem.data.fields.cells import text_of

@@ -1,80 +1,62 @@
-"""Read CSV and TSV files, detecting the separator from the header and the first rows."""
+"""Read CSV and TSV files."""
 
 import csv
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
-from typing import TextIO
 
 from stratagem.core.errors import StratagemError
-from stratagem.data.limits import MAX_LINE_CHARACTERS
 from stratagem.data.options import Options
-from stratagem.data.readers.grid import TOP_ROWS, Line, filled_lines, grid_rows, header_index
-from stratagem.data.readers.streams import bounded_lines
+from stratagem.data.readers.grid import TOP_ROWS, filled_lines, grid_rows, header_index
 from stratagem.data.rows import Origin, Row
 
-_SEPARATORS = "\t;,|"  # Ties go to the first: text holds commas far more often than tabs.
+_SEPARATORS = "\t;|,"  # Ties go to the first: text holds commas far more often than tabs.
+_QUOTED = re.compile(r'"[^"]*"|\'')
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\n')
+_LINE = re.compile(r".*\n|.+")
+_SAMPLE_CHARACTERS = 20_000
+_LONGEST_CELL = 16_000_000  # It may hold an image.
 
 
-class _BrokenQuote(Exception):
-    """A quoted cell is malformed. The argument is the row's number."""
-
-
-def read_delimited(stream: TextIO, path: Path, options: Options) -> list[Row]:
-    previous_limit = csv.field_size_limit(MAX_LINE_CHARACTERS)
+def read_delimited(text: str, path: Path, options: Options) -> list[Row]:
+    if declared := _SEPARATOR_LINE.match(text):
+        text = text[declared.end() :]
+    separator = declared[1] if declared else _find_separator(text, path, options)
+    previous_limit = csv.field_size_limit(_LONGEST_CELL)
     try:
-        return _read(stream, path, options)
+        lines = filled_lines(_read_records(text, separator, path))
+        return grid_rows(lines, Origin(str(path), "row", path, separator), options)
     finally:
         csv.field_size_limit(previous_limit)
 
 
-def _read(stream: TextIO, path: Path, options: Options) -> list[Row]:
-    top = list(islice(bounded_lines(stream, path), 4 * TOP_ROWS))
-    declared = _SEPARATOR_LINE.fullmatch(top[0]) if top else None
-    separator = declared[1] if declared else max(_SEPARATORS, key=lambda s: _score(top, s, options))
-    origin = Origin(str(path), "row", path, separator)
-
-    def rows(quote: str | None) -> list[Row]:
-        stream.seek(0)
-        lines = islice(bounded_lines(stream, path), 1 if declared else 0, None)
-        return grid_rows(filled_lines(_records(lines, separator, quote)), origin, options)
-
+def _find_separator(text: str, path: Path, options: Options) -> str:
+    """Sniff the header; without a known one, the rows below any title."""
+    # The sniffer would take an apostrophe for a quote, and count the commas in a quoted cell.
+    sample = _QUOTED.sub(lambda cell: re.sub(r"\W", "", cell[0]), text[:_SAMPLE_CHARACTERS])
+    top = [line for line in sample.split("\n") if re.search(f"[{_SEPARATORS}]", line)][:TOP_ROWS]
+    index = header_index(list(enumerate(re.split(f"[{_SEPARATORS}]", s) for s in top)), options)
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
     try:
-        return rows('"')
-    except _BrokenQuote as error:
-        if separator == "\t":  # Many programs write TSV with no quoting at all.
-            return rows(None)
-        raise StratagemError(
-            f"{path}, row {error}: a quoted cell is not closed properly. "
-            'End it with ", and write a quote inside it as "".'
-        ) from None
-
-
-def _score(top: list[str], separator: str, options: Options) -> tuple[bool, int]:
-    """Score a separator: whether it gives a known header, then how many rows share a width."""
-    lines: list[Line] = []
-    with suppress(csv.Error):
-        records = csv.reader(top, delimiter=separator, skipinitialspace=True)
-        lines = list(islice(filled_lines(records), TOP_ROWS))
-    widths = Counter(len(cells) for _, cells in lines if len(cells) > 1)
-    index = header_index(lines, options)
-    has_header = index is not None and len(lines[index][1]) > 1
-    return has_header, max(widths.values(), default=0)
-
-
-def _records(lines: Iterable[str], separator: str, quote: str | None) -> Iterator[list[str]]:
-    # Strict, or one stray quote would swallow the rows after it.
-    reader = csv.reader(
-        lines, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True
-    )
-    number = 1
-    try:
-        for record in reader:
-            yield record
-            number += 1
+        return sniffer.sniff("\n".join(top) if index is None else top[index], _SEPARATORS).delimiter
     except csv.Error:
-        raise _BrokenQuote(number) from None
+        return "\t" if ".tsv" in path.name.lower() else ","
+
+
+def _read_records(text: str, separator: str, path: Path) -> list[list[str]]:
+    records: list[list[str]] = []
+    # Many programs write TSV with no quoting at all.
+    for quote in ('"', None) if separator == "\t" else ('"',):
+        lines, records = (line[0] for line in _LINE.finditer(text)), []
+        # Strict, or one stray quote would swallow the rows after it.
+        reader = csv.reader(
+            lines, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True
+        )
+        with suppress(csv.Error):
+            records.extend(reader)
+            return records
+    raise StratagemError(
+        f"{path}, row {len(records) + 1}: a quoted cell is not closed properly, or a cell is over "
+        f'{_LONGEST_CELL:,} characters. End it with ", and write a quote inside it as "".'
+    )

@@ -3,51 +3,29 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from stratagem.core.errors import StratagemError
-from stratagem.core.nesting import TOO_DEEP, is_too_deep
-from stratagem.data import limits
+from stratagem.core.files import TOO_DEEP
 from stratagem.data.fields.schema import names_answer, names_question
 from stratagem.data.options import Options
-from stratagem.data.readers.streams import bounded_lines, check_unpacked_size, with_few_empty
 from stratagem.data.readers.tables import choose_table
 from stratagem.data.rows import Origin, Row, excerpt
 
 _DECODER = json.JSONDecoder(strict=False)  # A tab typed into a string is no reason to stop.
+_OBJECT_PER_LINE = re.compile(r"\s*+\{ *\S")
 _VALUE_START = re.compile(r"\S")
 
 
-def read_json(stream: TextIO, path: Path, options: Options) -> list[Row]:
-    by_line = _has_an_object_per_line(stream, path)
-    stream.seek(0)
-    if by_line:
-        origin = Origin(str(path), "line", path)
-        return [
-            _row(origin, number, value)
-            for number, line in enumerate(bounded_lines(stream, path), 1)
-            if not line.isspace()
-            for value in _values(line.rstrip(), path, number)
-        ]
-    check_unpacked_size(path)
-    values = list(_values(stream.read(), path, 1))
+def read_json(text: str, path: Path, options: Options) -> list[Row]:
+    if _OBJECT_PER_LINE.match(text) and re.search(r"\.(jsonl|ndjson)", path.name.lower()):
+        origin, lines = Origin(str(path), "line", path), enumerate(text.split("\n"), 1)
+        return [_row(origin, n, value) for n, line in lines for value in _values(line, path, n)]
+    values = list(_values(text, path, 1))
     origin = Origin(str(path), "item", path)
     items = _items(values[0], path, options) if len(values) == 1 else values
     return [_row(origin, number, value) for number, value in enumerate(items, 1)]
-
-
-def _has_an_object_per_line(stream: TextIO, path: Path) -> bool:
-    lines = iter(lambda: stream.readline(limits.MAX_LINE_CHARACTERS + 1), "")
-    start = list(islice((line for line in with_few_empty(lines, path) if not line.isspace()), 2))
-    if not start or not start[0].lstrip().startswith("{"):
-        return False
-    if ".jsonl" in path.name.lower():
-        return start[0].strip() != "{"
-    if len(start) < 2 or len(start[0]) > limits.MAX_LINE_CHARACTERS:
-        return False
-    return start[0].rstrip().endswith("}") and start[1].lstrip()[0] not in ",}]"
 
 
 def _values(text: str, path: Path, first_line: int) -> Iterator[Any]:
@@ -107,8 +85,6 @@ def _is_list(value: Any, kind: type) -> bool:
 
 def _row(origin: Origin, number: int, value: Any) -> Row:
     row = Row(origin, number, value)
-    if is_too_deep(value):
-        raise row.error(TOO_DEEP)
     if not isinstance(value, dict):
         raise row.error(
             f'{excerpt(value)} is not an object. Write {{"question": ..., "answer": ...}}.'

@@ -11,17 +11,15 @@ from typing import IO, Any
 
 from stratagem.core.errors import StratagemError
 from stratagem.data.fields.numbers import float_text
-from stratagem.data.limits import MAX_WHOLE_FILE_BYTES, TOO_LARGE
 from stratagem.data.options import Options
 from stratagem.data.readers.grid import TOP_ROWS, Line, filled_lines, grid_rows, header_index
-from stratagem.data.readers.streams import seekable
 from stratagem.data.readers.tables import choose_table
-from stratagem.data.rows import Origin, Row
+from stratagem.data.rows import MAX_UNPACKED_BYTES, TOO_LARGE, Origin, Row
 
 
-def read_workbook(path: Path, options: Options) -> list[Row]:
+def read_workbook(stream: IO[bytes], path: Path, options: Options) -> list[Row]:
     # openpyxl warns of every style and extension that it drops.
-    with seekable(path) as stream, warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"):
         try:
             return _read(stream, path, options)
         except StratagemError:
@@ -29,14 +27,14 @@ def read_workbook(path: Path, options: Options) -> list[Row]:
         except Exception as error:  # A damaged workbook fails in its zip, its XML or openpyxl.
             raise StratagemError(
                 f"{path}: this is not a readable xlsx workbook ({str(error)[:200]}). "
-                "Save it again as .xlsx, or unpack it if it is an archive."
+                "Save it as plain .xlsx, with no password."
             ) from None
 
 
 def _read(stream: IO[bytes], path: Path, options: Options) -> list[Row]:
     import openpyxl
 
-    if sum(part.file_size for part in zipfile.ZipFile(stream).infolist()) > MAX_WHOLE_FILE_BYTES:
+    if sum(part.file_size for part in zipfile.ZipFile(stream).infolist()) > MAX_UNPACKED_BYTES:
         raise StratagemError(f"{path}: {TOO_LARGE}")
     book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
     tops = {s.title: list(islice(_lines(s), TOP_ROWS)) for s in book.worksheets}
