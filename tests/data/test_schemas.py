@@ -80,7 +80,7 @@ def test_rival_columns_that_differ_ask_for_the_option(row, option, refusal):
     [
         ({"question": " ", "answer": 1}, "is empty"),
         ({"question": {"a": 1}, "answer": 1}, "expected text"),
-        ({"question": "?", "answer": {"x": 1}}, "expected text"),
+        ({"question": "?", "answer": {"inputs": [1], "outputs": [2]}}, "expected text"),
         ({"question": [USER, {"role": "tool", "content": "5"}]}, "the role 'tool'"),
         ({"question": "?", "choices": "one, two", "answer": "A"}, "options apart"),
         ({"question": "?", "choices": list(range(27)), "answer": "A"}, "27 options"),
