@@ -6,15 +6,17 @@ from pathlib import Path
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import read_text
 from stratagem.core.problem import Problem
+from stratagem.core.trajectory import Span
 from stratagem.core.wording import request, worded
 from stratagem.methods.writer import Writer
 from stratagem.models.devices import EngineConfig
 from stratagem.runs.engines import Models
 from stratagem.runs.origin import find_origin
-from stratagem.verifiers.extraction.thoughts import without_thought
 
-_VERDICT = re.compile(r"verdict\W{0,9}(yes|no)\b", re.IGNORECASE)
-_LONE = re.compile(r"\W*(yes|no)\b", re.IGNORECASE)
+# The last line, or the last sentence of it, and nothing after the word.
+_VERDICT = re.compile(
+    r"(?i)(?:^|[.!?]\s|\n)[\s*_#>`-]*(?:final )?verdict[*_ ]*:[\s*_`]*(yes|no)[\s*_`.!]*\Z"
+)
 _LOCAL_TOKENS, _ENDPOINT_TOKENS = 8, 4096
 
 
@@ -42,13 +44,22 @@ class Judge:
             self._writer = Writer(loaded.engine, loaded.prompter, 0.0)
         gold = " or ".join(filter(None, (problem.answer, *problem.aliases))) or "(none is given)"
         fields = {"problem": problem.statement(), "gold": gold, "response": response.strip()}
-        asked = request("judge-response", rubric=rubric, **fields)
+        [asked] = request("judge-response", rubric=rubric, **fields)
         # A served model may think first. A local one is made to give its verdict at once.
         served = self._models.origin.endpoint
         cap, opening = (_ENDPOINT_TOKENS, "") if served else (_LOCAL_TOKENS, "Verdict:")
-        reply = await self._writer.ask(asked, "judge", cap, opening=opening, images=problem.images)
-        text = without_thought(reply.text)
-        *_, found = _LONE.match(text), *_VERDICT.finditer(text)
-        if not found:
-            raise ValueError(f"the judge gave no verdict: {text[-80:]!r}")
-        return found[1].lower() == "yes"
+        for reminder in ("", f" {worded('judge-reminder')}"):
+            messages = [asked | {"content": asked["content"] + reminder}]
+            reply = await self._writer.ask(messages, "judge", cap, 0, opening, problem.images)
+            if (verdict := _read_verdict(reply, opening)) is not None:
+                return verdict
+        raise ValueError(f"the judge gave no verdict: {reply.text[-80:]!r}")
+
+
+def _read_verdict(reply: Span, opening: str) -> bool | None:
+    """The verdict, if the reply gives it in the form that was asked for."""
+    # After our opening the verdict is the first line, if that has ended. Else it ends the reply.
+    line, line_end, _ = reply.text.lstrip().partition("\n")
+    is_whole = reply.finish != "length" or (opening and line_end)
+    found = is_whole and _VERDICT.search(opening + line if opening else reply.text)
+    return found[1].lower() == "yes" if found else None
