@@ -9,6 +9,7 @@ from stratagem.core.problem import AnswerType
 from stratagem.data.fields.cells import text_of, unpacked
 from stratagem.data.fields.numbers import delocalised, plain_number
 from stratagem.data.rows import excerpt
+from stratagem.verifiers.extraction.declarations import boxes
 from stratagem.verifiers.json_values import has_json_object
 
 _GOLD_KEYS = ("ground_truth", "target", "final_answer", "answer", "value", "text")
@@ -25,9 +26,6 @@ _ALIAS_KEYS = ("aliases", "alternatives", "accepted_answers")
 # What TriviaQA, SQuAD, verl and others keep beside a gold.
 _LAYOUT_KEYS = {*_ALIAS_KEYS, "answer_start", "ground_truth", "final_answer"}
 _NOTE_KEYS = {"question", "solution", "explanation", "rationale", "reasoning"}
-_BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s*")
-_BRACE = re.compile(r"\\.|[{}]")
-_UNBRACED = re.compile(r"[^\s$]*")
 _ANSWER_LINE = re.compile(r"(?:the )?(?:final )?answer(?: is)?:(.+)", re.IGNORECASE)
 _DOLLAR = re.compile(r"(?<!\\)\$")
 _FORMULA = r"\$\$?((?:[^$\\]|\\.)++)\$\$?"
@@ -162,30 +160,13 @@ def shows_working(text: str) -> bool:
 def _last_box(text: str) -> str | None:
     contents: list[str] = []
     end = 0
-    while box := _BOX.search(text, end):
+    for box in boxes(text, with_factors=False):
         # Boxes with only a comma between them are the parts of one answer.
-        if _DOLLAR.sub("", text[end : box.start()]).strip() != ",":
+        if _DOLLAR.sub("", text[end : box.start]).strip() != ",":
             contents.clear()
-        start = box.end()
-        end = _box_end(text, start)
-        if end < 0:
-            return ""
-        content = text[start + 1 : end - 1] if text[start : start + 1] == "{" else text[start:end]
-        contents.append(_DOLLAR.sub("", content).strip())
+        contents.append(_DOLLAR.sub("", box.text).strip())
+        end = box.end
     return ", ".join(contents) if contents else None
-
-
-def _box_end(text: str, start: int) -> int:
-    """Where the box's argument ends, or -1 if it is never closed."""
-    if not text.startswith("{", start):
-        unbraced = _UNBRACED.match(text, start)
-        return start + len(unbraced[0].rstrip(".,")) if unbraced else start
-    depth = 0
-    for brace in _BRACE.finditer(text, start):
-        depth += (brace[0] == "{") - (brace[0] == "}")
-        if depth == 0:
-            return brace.end()
-    return -1
 
 
 def _without_dollars(text: str) -> str:

@@ -98,7 +98,8 @@ class Declaration(NamedTuple):
     """Empty where an answer was begun and left blank or unfinished."""
 
 
-def boxes(response: str) -> list[Declaration]:
+def boxes(response: str, with_factors: bool = True) -> list[Declaration]:
+    """What each box holds; `with_factors`, the value that it is part of, as in `-\\boxed{4}`."""
     found: list[Declaration] = []
     closing = closing_positions(response)
     for box in _BOX.finditer(response):
@@ -110,7 +111,7 @@ def boxes(response: str) -> list[Declaration]:
         elif box["brace"] and end - 1 in closing:
             last = closing[end - 1]
             inside = _unless_mentioned(response, start, last + 1, response[end:last])
-            found += [_with_factors(response, box) for box in inside]
+            found += [_with_factors(response, box) if with_factors else box for box in inside]
         elif box["brace"] or not re.match(r" ?[a-z]{2}|[.,`'\")]", response[end : end + 3]):
             found += _unless_mentioned(response, start, end, "")
     return found
