@@ -126,3 +126,32 @@ def test_a_stated_format_is_never_guessed(format, expected):
     problem = Problem(id="", question="")
     reward = load_reward(hides_its_errors, format)
     assert reward([problem], [[{"role": "user", "content": "?"}]], ["4"], [[1]]) == [expected]
+
+
+def test_a_reward_that_fails_is_called_once_and_told_of_the_format():
+    calls = []
+
+    def by_role(completions, **_):
+        calls.append(1)
+        return [len([m for m in each if m["role"] == "assistant"]) for each in completions]
+
+    with pytest.raises(StratagemError, match='reward_format = "messages"'):
+        score(by_role)
+    assert calls == [1]
+
+
+def test_a_text_can_be_read_as_a_string_and_as_its_chat():
+    def both(prompts, completions):
+        prompt, text = prompts[0], completions[0]
+        read = (prompt[-1]["role"], prompt[0].get("content"), text[0], text[-1], text[1:6], text)
+        return [read == ("user", "2 + 2?", "<", "4", "think", RESPONSES[0]), 0]
+
+    assert score(both) == [1, 0]
+
+
+def test_one_completion_and_a_gold_is_refused_by_name():
+    def matches_gold(completion, answer, **kwargs):
+        return 0
+
+    with pytest.raises(StratagemError, match=r"'matches_gold' takes .* f\(problem, response\)"):
+        load_reward(matches_gold, "messages")

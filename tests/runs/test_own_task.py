@@ -12,6 +12,8 @@ from tests.stand_ins import ChatApi
 from tests.verifiers.test_custom import OWN
 
 ROWS = [{"question": f"Ada has {n} apples.", "word": "neon"} for n in range(32)]
+# The tiny models write on to the cap, and a cut reply needs a declared answer to be verified.
+UNENDING = {"answer_pattern": r"(?s)\A\s*(\S)"}
 
 
 def says_two(problem, response):
@@ -19,7 +21,7 @@ def says_two(problem, response):
 
 
 def test_search_fading_mining_rl_and_evaluation_all_use_it(recipe, tmp_path):
-    problems = stratagem.load_problems(ROWS, verifier=says_two)
+    problems = stratagem.load_problems(ROWS, verifier=says_two, **UNENDING)
     changes = {"data.train": problems[:20], "data.eval": problems[20:], "prompt.max_tokens": 3}
     changes |= {"stages.rl.guidance": {"unaided": 2, "growth": "keywords"}, "stages.rl.lr": 0.02}
     done = stratagem.run(recipe, tmp_path, changes)["stages"]
@@ -46,7 +48,10 @@ def test_rollouts_that_the_verifier_fails_on_are_left_out_whatever_else_rewards_
         "batch": 2,
         "rewards": ["answer", "length"],
     }
-    changes = {"data.train": stratagem.load_problems(ROWS, verifier=fragile), "data.eval": None}
+    changes = {
+        "data.train": stratagem.load_problems(ROWS, verifier=fragile, **UNENDING),
+        "data.eval": None,
+    }
     stratagem.run(recipe, tmp_path, changes | {"stages": {"rl": stage}})
     [step] = Journal(tmp_path / "rl" / "metrics.jsonl")
     assert step["verifier_errors"] == step["no_reward"] == 0.25
@@ -118,7 +123,7 @@ def test_a_judge_on_an_endpoint_grades_by_the_rubric(tmp_path, caplog):
 
 
 def test_a_local_judge_is_asked_in_the_process(guesser):
-    problems = stratagem.load_problems(ROWS[:2], verifier=stratagem.Judge(guesser))
+    problems = stratagem.load_problems(ROWS[:2], verifier=stratagem.Judge(guesser), **UNENDING)
     [result] = stratagem.evaluate(guesser, problems, max_tokens=4)
     # The tiny model knows no "yes" or "no", and that is a failure and not a 0.
     assert (result["mean_score"], result["verifier_failures"]) == (None, {"ValueError": 2})

@@ -45,3 +45,7 @@ def forks(problem, response):
 async def chatters(problem, response):
     print("A verifier may print.")
     return True
+
+
+def leaks(problem, response):
+    raise PermissionError("The service refused made-up-key.")

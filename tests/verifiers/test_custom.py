@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import CancelledError
 
 import pytest
 
@@ -20,6 +21,7 @@ from stratagem.verifiers.base import declared
 from tests.reader import stratagem_command
 from tests.stand_ins import ChatApi
 from tests.support import tiny_prompter
+from tests.verifiers.own_verifiers import leaks
 
 OWN = "tests.verifiers.own_verifiers"
 
@@ -41,7 +43,7 @@ async def half(problem, response):
         (half, {}, "wrong", 0.5),
         (half, {"pass_score": 0.5}, "correct", 0.5),
         (lambda problem, response: half(problem, response), {}, "wrong", 0.5),
-        (lambda answer, response: answer is None, {}, "correct", 1),
+        (lambda solution_str, ground_truth=0: ground_truth is None, {}, "correct", 1),
         (lambda solution_str, ground_truth: {"score": solution_str == "neon"}, {}, "correct", 1),
     ],
 )
@@ -78,7 +80,7 @@ def times_out_itself(problem, response):
         (lambda problem, response: exit(1), "error", "SystemExit"),
         (exits, "error", "SystemExit"),
         (cancels, "error", "CancelledError"),
-        (times_out_itself, "error", "sandbox is down"),
+        (times_out_itself, "error", "TimeoutError"),
         *[(lambda p, r, v=v: v, "error", "from 0 to 1") for v in (None, "1", 2, -1, math.nan)],
         (spins, "timeout", "within 0.2 s"),
         (waits, "timeout", "within 0.2 s"),
@@ -129,10 +131,11 @@ def test_a_class_says_what_the_answer_is_and_which_are_the_same(grader):
     [
         ({"verifier": "count_down"}, "Did you mean 'countdown'"),
         ({"verifier": f"{OWN}:nothing"}, "has no verifier"),
-        ({"verifier": lambda response: 1}, None),
+        ({"verifier": lambda solution_str: 1}, None),
+        ({"verifier": lambda answer, response: 1}, "problem.answer is the gold"),
         ({"verifier": lambda a, b, c: 1}, "cannot be called"),
         ({"verifier": 3}, "cannot be called"),
-        ({"verifier": lambda guess, gold: 1}, "unclear"),
+        ({"verifier": lambda guess, gold: 1}, "cannot be called"),
         ({"verifier": "judge"}, "judge=MODEL"),
         ({"verifier": half, "answer_type": "list"}, "Keep one"),
         ({"answer_pattern": "("}, "no regular expression"),
@@ -154,8 +157,9 @@ def test_a_verifier_that_cannot_work_is_refused_when_the_data_loads(options, cau
         lambda data_source, solution_str, ground_truth, extra_info=None: (
             ground_truth in solution_str
         ),
-        lambda gold, prediction: gold in prediction,
-        lambda response, answer: answer in response,
+        lambda solution_str, ground_truth=None, **kwargs: str(ground_truth) in solution_str,
+        lambda data_source=None, solution_str="", ground_truth="?": ground_truth in solution_str,
+        lambda solution_str, **kwargs: kwargs["ground_truth"] in solution_str,
         lambda p, text: p.answer in text,
         lambda prompt, completion: prompt.answer in completion,
     ],
@@ -256,3 +260,67 @@ def test_what_a_verifier_prints_stays_out_of_the_results(tmp_path, capsys):
         stratagem_command("eval", "--model", api.url, "--data", source, "--json")
     out, err = capsys.readouterr()
     assert (len([*map(json.loads, out.splitlines())]), err.count("may print")) == (2, 2)
+
+
+@pytest.mark.parametrize("verifier", [lambda problem, response: True, f"{OWN}:Words"])
+def test_a_reply_that_was_cut_off_is_not_scored_as_whole(grader, verifier):
+    problem = problem_with(verifier)
+    assert grader.grade(problem, "The answer is => neon").correct
+    assert grader.grade(problem, "The answer is => neon", truncated=True).status == "no_answer"
+
+
+def test_an_answer_that_was_closed_before_the_cut_is_scored(grader):
+    assert grader.grade(problem_with(half), r"\boxed{1}, as", truncated=True).score == 0.5
+
+
+@pytest.mark.parametrize("verifier", [leaks, f"{OWN}:leaks"])
+def test_an_errors_text_is_shown_and_not_stored(verifier, caplog):
+    with Grader() as grader:
+        record = grader.grade(problem_with(verifier), "neon").record()
+    assert record["failure"].startswith("PermissionError: raised in own_verifiers.py, line")
+    assert "made-up-key" in caplog.text and "made-up-key" not in json.dumps(record)
+
+
+async def blocks(problem, response):
+    async def in_a_task():
+        time.sleep(float(response))
+
+    await asyncio.gather(in_a_task())
+    await asyncio.sleep(0.01)
+    return True
+
+
+def statuses(responses, limit):
+    problem = problem_with(blocks, verifier_timeout=limit)
+    with Grader() as grader:
+        return [each.result(30).status for each in [grader.submit(problem, r) for r in responses]]
+
+
+def test_an_async_verifiers_limit_does_not_count_the_time_that_other_calls_block():
+    assert statuses(["0.03"] * 30, 0.5) == ["correct"] * 30
+
+
+def test_an_async_verifier_that_blocks_for_good_times_out_alone():
+    assert statuses(["0", "600", "0", "0"], 0.5) == ["correct", "timeout", "correct", "correct"]
+
+
+def test_async_calls_overlap_on_one_loop():
+    barrier = asyncio.Barrier(8)
+
+    async def meets(problem, response):
+        return await barrier.wait() >= 0
+
+    problem = problem_with(meets)
+    with Grader() as grader:
+        assert all(
+            each.result().correct for each in [grader.submit(problem, r) for r in "abcdefgh"]
+        )
+
+
+@pytest.mark.parametrize("verifier", [waits, spins])
+def test_closing_does_not_wait_for_a_verifier(verifier):
+    with Grader() as grader:
+        pending = grader.submit(problem_with(verifier, verifier_timeout=600), "neon")
+        time.sleep(0.05)
+    with pytest.raises(CancelledError):
+        pending.result(10)

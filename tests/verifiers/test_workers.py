@@ -98,7 +98,7 @@ def test_a_memory_hog_and_a_loop_deaf_to_signals_are_cut_off(problem, patch_work
     """)
     with Grader() as grader:
         assert grader.check(problem("2"), "m").status == "timeout"
-        process = grader._pool._workers[0]._process
+        [process] = grader._pool._workers
         assert grader.check(problem("2"), "n").status == "timeout"
         assert process.returncode == -signal.SIGVTALRM
         assert grader.check(problem("2"), "1+1").correct

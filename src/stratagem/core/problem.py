@@ -1,6 +1,5 @@
 """A question with a checkable answer."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from string import ascii_uppercase
@@ -13,17 +12,6 @@ AnswerStyle = Literal["boxed", "answer_line", "hashes", "tag"]
 AnswerType = Literal["math", "exact", "choice", "list", "set", "date", "json"]
 
 BOXED_INSTRUCTION = "Work it out, then put the final answer in \\boxed{}."
-
-
-class IsolatedScorer(ABC):
-    """A scorer that can be pickled, so that the grader runs it in a worker, under its limits."""
-
-    @abstractmethod
-    def load(self) -> Callable[[str], float]:
-        """The check itself. Imports and set-up belong here, where no limit counts them."""
-
-    def __call__(self, answer: str) -> float:
-        return self.load()(answer)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,7 +41,7 @@ class Problem:
     tolerance: float | None = None
     """An absolute error that the data allows on a numeric answer."""
     scorer: Callable[[str], float] | None = field(default=None, compare=False, repr=False)
-    """The task's own check of an extracted answer; 1.0 means correct."""
+    """The task's own check of an extracted answer; 1.0 means correct. A worker process calls it."""
     answer_type: AnswerType | None = None
     """How answers are compared. None leaves it to the gold."""
     answer_pattern: str | None = None

@@ -61,7 +61,7 @@ class SourceVerifierOptions(VerifierOptions):
 
 
 def with_verifier(problems: Sequence[Problem], options: VerifierOptions) -> list[Problem]:
-    """Give each problem what the options state."""
+    """Give each problem what the options state, and resolve any verifier that it has."""
     stated = {name: getattr(options, name) for name in ("answer_type", "answer_pattern")}
     if given := options.verifier:
         if isinstance(options, SourceVerifierOptions) and options.judge:
@@ -69,4 +69,10 @@ def with_verifier(problems: Sequence[Problem], options: VerifierOptions) -> list
             given = load_plugin("stratagem:Judge", "verifier")(options.judge, options.rubric)
         stated["verifier"] = as_verifier(given, options.verifier_timeout, options.pass_score)
     changes = {name: value for name, value in stated.items() if value}
-    return [replace(problem, **changes) for problem in problems] if changes else list(problems)
+    own = {id(p.verifier): p.verifier for p in problems if p.verifier and not given}
+    resolved: dict[int, Any] = {
+        key: {"verifier": as_verifier(verifier)} for key, verifier in own.items()
+    }
+    if not (changes or resolved):
+        return list(problems)
+    return [replace(p, **changes, **resolved.get(id(p.verifier), {})) for p in problems]

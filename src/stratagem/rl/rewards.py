@@ -2,15 +2,16 @@
 
 import logging
 import math
-import time
+import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from itertools import takewhile
 from typing import NamedTuple
 
 from stratagem.core.errors import StratagemError, suggest
-from stratagem.core.interrupts import Interrupted, ticking
+from stratagem.core.interrupts import OutOfTime, call_with_limit
 from stratagem.core.prompts import Prompter
+from stratagem.core.trajectory import Trajectory
 from stratagem.methods.e2c.format import sections
 from stratagem.methods.e2c.steps import has_calculation
 from stratagem.rl.config import RolloutConfig
@@ -33,41 +34,6 @@ class Reward(NamedTuple):
     weight: float
 
 
-@dataclass(slots=True)
-class _Limited:
-    """A user's reward function under a time limit. The first long wait for it is announced."""
-
-    function: RewardFn
-    name: str
-    seconds: float
-    announced: bool = False
-
-    def __call__(self, rollouts: Sequence[Rollout]) -> list[float | None]:
-        started, late = time.monotonic(), False
-
-        def tick() -> None:
-            nonlocal late
-            if late := (spent := time.monotonic() - started) > self.seconds:
-                raise Interrupted
-            if spent > _SECONDS_BEFORE_NOTICE and not self.announced:
-                self.announced = True
-                logger.warning("Still waiting for the reward function '%s'.", self.name)
-
-        try:
-            with ticking(tick):
-                scores = self.function(rollouts)
-        except (Interrupted, StratagemError):
-            if not late:
-                raise
-        # The function may have caught the interruption, and returned something.
-        if late:
-            raise StratagemError(
-                f"The reward function '{self.name}' did not return in {self.seconds:g} s. Fix it, "
-                "or raise the stage's reward_timeout; the same command resumes."
-            )
-        return scores
-
-
 def load_rewards(config: RolloutConfig, prompter: Prompter) -> dict[str, Reward]:
     """The stage's rewards, by the names that they are logged under."""
     half = max(prompter.format.max_tokens // 2, 1)
@@ -83,8 +49,8 @@ def load_rewards(config: RolloutConfig, prompter: Prompter) -> dict[str, Reward]
     for at, spec in enumerate(config.rewards):
         if not isinstance(spec, str) or ":" in spec:
             own = load_reward(spec, config.reward_format)
-            name, call = own.name, partial(_call_user, own, prompter)
-            function: RewardFn = _Limited(call, name, config.reward_timeout)
+            name = own.name
+            function: RewardFn = partial(_call_user, own, prompter, config.reward_timeout)
         elif spec in built_in:
             name, function = spec, partial(_each, built_in[spec])
         else:
@@ -124,15 +90,42 @@ def _each(score: Callable[[Rollout], float], rollouts: Sequence[Rollout]) -> lis
 
 
 def _call_user(
-    reward: UserReward, prompter: Prompter, rollouts: Sequence[Rollout]
+    reward: UserReward, prompter: Prompter, seconds: float, rollouts: Sequence[Rollout]
 ) -> list[float | None]:
     written = [rollout.trajectory for rollout in rollouts]
-    return reward(
+    call = partial(
+        reward,
         [each.problem for each in written],
         [prompter.messages(each.problem) for each in written],
-        [each.response for each in written],
-        [[token for span in each.spans[1:] for token in span.ids] for each in written],
+        list(map(_sampled_text, written)),
+        [[token for span in each.spans if span.sampled for token in span.ids] for each in written],
     )
+    notice = threading.Timer(_SECONDS_BEFORE_NOTICE, _announce_wait, [reward.name])
+    try:
+        notice.start()
+        return list(call_with_limit(call, seconds))
+    except OutOfTime:
+        raise StratagemError(
+            f"The reward function '{reward.name}' did not return in {seconds:g} s. Fix it, "
+            "or raise the stage's reward_timeout; the same command resumes."
+        ) from None
+    finally:
+        notice.cancel()
+
+
+@cache
+def _announce_wait(name: str) -> None:
+    logger.warning("Still waiting for the reward function '%s'.", name)
+
+
+def _sampled_text(trajectory: Trajectory) -> str:
+    """What the model wrote. A thought that it began inside of gets its opening mark."""
+    text = "".join(span.text for span in trajectory.spans if span.sampled)
+    marks = trajectory.marks
+    lead = list(takewhile(lambda span: not span.sampled, trajectory.spans))
+    if not (marks and marks.is_open("".join(span.text for span in lead[1:]))):
+        return text
+    return (marks.opening if marks.opening in "".join(s.text for s in lead) else marks.open) + text
 
 
 def _adherence(rollout: Rollout) -> float:

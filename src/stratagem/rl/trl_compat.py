@@ -1,22 +1,22 @@
-"""Users' reward functions, in our form or in TRL's, behind one call."""
+"""Users' reward functions, in our form, verl's or TRL's, behind one call."""
 
 import asyncio
 import inspect
-import re
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.plugins import load_plugin
 from stratagem.core.problem import Problem
 from stratagem.core.tasks import run_sync
-from stratagem.verifiers.arguments import bound_by_name, split_score
+from stratagem.verifiers.arguments import FORMS, as_scoring, split_score
 
 Messages = Sequence[dict[str, str]]
 
 _TRL_ARGUMENTS = {"prompts", "completions", "completion_ids"}
-_FORMS = "Write it as reward(problem, response), or as TRL's reward(completions, **kwargs)."
+_FORMS = f"{FORMS}; or as TRL's f(completions, **kwargs)."
 
 
 def load_reward(spec: str | Callable[..., Any], format: str | None = None) -> "UserReward":
@@ -24,7 +24,7 @@ def load_reward(spec: str | Callable[..., Any], format: str | None = None) -> "U
     function = load_plugin(spec, "reward function") if isinstance(spec, str) else spec
     if not callable(function) or inspect.isclass(function):
         raise StratagemError(f"The reward {spec!r} is not a function. {_FORMS}")
-    return function if isinstance(function, UserReward) else UserReward(function, format)
+    return UserReward(function, format)
 
 
 class UserReward:
@@ -33,16 +33,15 @@ class UserReward:
     def __init__(self, function: Callable[..., Any], format: str | None = None) -> None:
         inner = getattr(function, "func", function)  # Looks inside functools.partial.
         self.name: str = getattr(inner, "__name__", type(inner).__name__)
-        self._function = function
+        self._function, self._format = function, format
         signature = inspect.signature(function)
         self._parameters = signature.parameters
-        self._takes_any = any(p.kind is p.VAR_KEYWORD for p in self._parameters.values())
-        is_trl = _TRL_ARGUMENTS & set(self._parameters)
-        self._simple = None if is_trl else bound_by_name(function, self.name)
-        if not (self._simple or self._takes_any or is_trl):
+        kinds = [parameter.kind for parameter in self._parameters.values()]
+        self._takes_any = inspect.Parameter.VAR_KEYWORD in kinds
+        is_trl = _TRL_ARGUMENTS & set(self._parameters) or kinds == [inspect.Parameter.VAR_KEYWORD]
+        self._simple = None if is_trl else as_scoring(function)
+        if not (self._simple or is_trl):
             raise StratagemError(f"The reward function '{self.name}' takes {signature}. {_FORMS}")
-        self._guesses = format is None
-        self._wants_chat = _reads_messages(inner) if self._guesses else format == "messages"
 
     def __call__(
         self,
@@ -58,38 +57,34 @@ class UserReward:
                 results = _awaited(list(map(self._simple, problems, responses)))
                 scores = [split_score(result)[0] for result in results]
             else:
-                scores = self._call_as_trl(_columns(problems, response_ids), prompts, responses)
+                offered = _columns(problems, response_ids) | self._texts(prompts, responses)
+                [scores] = _awaited([self._function(**self._select(offered))])
         except StratagemError:
             raise
         except (Exception, SystemExit) as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            is_unstated = not (self._simple or self._format)
+            hint = ' If it reads chat messages, set reward_format = "messages".'
             raise StratagemError(
-                f"The reward function '{self.name}' raised {type(error).__name__}: {error}"
-                f"{_origin(error)}. Fix it, or return None where it does not apply."
+                f"The reward function '{self.name}' raised {type(error).__name__}: {error} "
+                f"({frame.filename}, line {frame.lineno}). Fix it, or return None where it does "
+                f"not apply.{hint if is_unstated else ''}"
             ) from error
         return self._checked(scores, len(responses))
 
-    def _call_as_trl(
-        self, columns: dict[str, Any], prompts: Sequence[Messages], responses: Sequence[str]
-    ) -> Any:
-        def call(chat: bool) -> Any:
-            offered = columns | _texts(prompts, responses, chat)
-            self._require(offered)
-            taken = {k: v for k, v in offered.items() if self._takes_any or k in self._parameters}
-            return _awaited([self._function(**taken)])[0]
+    def _texts(self, prompts: Sequence[Messages], responses: Sequence[str]) -> dict[str, Any]:
+        def present(chat: Messages) -> Any:
+            messages = [dict(message) for message in chat]
+            text = "\n\n".join(message["content"] for message in chat)
+            either = _Text.of(
+                text, dict(enumerate(messages, -len(chat))) | dict(enumerate(messages))
+            )
+            return {"messages": messages, "strings": text, None: either}[self._format]
 
-        # TRL passes strings or messages, as the data set has them; the wrong one soon fails.
-        try:
-            return call(self._wants_chat)
-        except (TypeError, AttributeError, IndexError):
-            if not self._guesses:
-                raise
-            with suppress(Exception):
-                scores = call(not self._wants_chat)
-                self._wants_chat = not self._wants_chat
-                return scores
-            raise
+        replies = ([{"role": "assistant", "content": text}] for text in responses)
+        return {"prompts": list(map(present, prompts)), "completions": list(map(present, replies))}
 
-    def _require(self, offered: dict[str, Any]) -> None:
+    def _select(self, offered: dict[str, Any]) -> dict[str, Any]:
         for name, parameter in self._parameters.items():
             variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
             if name not in offered and not variadic and parameter.default is parameter.empty:
@@ -97,6 +92,7 @@ class UserReward:
                     f"The reward function '{self.name}' needs '{name}', which is not a column of "
                     f"the data. Add that column, or use one of: {', '.join(offered)}."
                 )
+        return {k: v for k, v in offered.items() if self._takes_any or k in self._parameters}
 
     def _checked(self, scores: Any, count: int) -> list[float | None]:
         scores = scores.tolist() if hasattr(scores, "tolist") else scores
@@ -119,13 +115,32 @@ class UserReward:
         )
 
 
-def _reads_messages(function: Any) -> bool:
-    """Whether it takes chat messages. Its source is read, as it may hide a trial call's error."""
-    try:
-        source = inspect.getsource(function if inspect.isroutine(function) else type(function))
-    except (OSError, TypeError):
-        return False
-    return bool(re.search(r"""(?:\[|\.get\()["']content["']""", source))
+class _Text(str):
+    """A string that can also be indexed as its chat: `completion[0]["content"]`.
+
+    TRL passes strings or messages, as the data set has them, and a signature does not say which.
+    """
+
+    parts: Mapping[Any, Any]
+
+    @classmethod
+    def of(cls, text: str, parts: Mapping[Any, Any]) -> Self:
+        made = cls(text)
+        made.parts = parts
+        return made
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return self.parts[key]
+        if isinstance(key, int) and key in self.parts:
+            return self.of(str(self)[key:][:1], self.parts[key])
+        return super().__getitem__(key)
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self.parts or super().__contains__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self.parts.get(key, default)
 
 
 def _columns(problems: Sequence[Problem], ids: Sequence[Sequence[int]]) -> dict[str, Any]:
@@ -141,24 +156,8 @@ def _columns(problems: Sequence[Problem], ids: Sequence[Sequence[int]]) -> dict[
     }
 
 
-def _texts(prompts: Sequence[Messages], responses: Sequence[str], chat: bool) -> dict[str, Any]:
-    if chat:
-        return {
-            "prompts": [[dict(message) for message in prompt] for prompt in prompts],
-            "completions": [[{"role": "assistant", "content": text}] for text in responses],
-        }
-    joined = ["\n\n".join(message["content"] for message in prompt) for prompt in prompts]
-    return {"prompts": joined, "completions": list(responses)}
-
-
 def _awaited(results: list[Any]) -> list[Any]:
     async def gather() -> list[Any]:
         return await asyncio.gather(*results)
 
     return run_sync(gather()) if inspect.isawaitable(results[0]) else results
-
-
-def _origin(error: BaseException) -> str:
-    assert error.__traceback__
-    frames = inspect.getinnerframes(error.__traceback__, context=0)
-    return f" ({frames[-1].filename}, line {frames[-1].lineno})"

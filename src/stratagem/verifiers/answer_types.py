@@ -1,19 +1,22 @@
-"""The verifiers of the answer types. That of `math` is in `maths.verifier`."""
+"""The built-in verifiers: one for each answer type, and one for a problem's own scorer."""
 
 import re
-from abc import abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from string import ascii_uppercase
 
 from stratagem.core.problem import AnswerType, Problem
-from stratagem.verifiers.base import Status, Verifier, declared, whole_reply
-from stratagem.verifiers.choice import option_letter, same_option
+from stratagem.verifiers.base import KeyedVerifier, Verdict, Verifier, declared, whole_reply
+from stratagem.verifiers.choice import option_letter
 from stratagem.verifiers.dates import read_date
 from stratagem.verifiers.json_values import find_json, json_key
 from stratagem.verifiers.listed_options import options_of
-from stratagem.verifiers.maths.notation import LONGEST_ANSWER
-from stratagem.verifiers.plain_text import FENCE, item_keys, text_key
+from stratagem.verifiers.maths.verifier import MathVerifier
+from stratagem.verifiers.plain_text import FENCE, item_keys, text_key, undressed
+from stratagem.verifiers.pool import Pool
+from stratagem.verifiers.type_inference import answer_type
 
 _UNLISTED_OPTIONS = ("",) * len(ascii_uppercase)
 _LABEL = re.compile(r"[\w\\'&/+-]+(?:(?: |, |\.)[\w\\'&/+-]+){0,9}[.?!]?")
@@ -22,22 +25,17 @@ _SENTENCE = re.compile(
 )
 
 
-class ChoiceVerifier(Verifier):
+class ChoiceVerifier(KeyedVerifier):
     """For multiple choice: an answer names an option by its letter or its text."""
 
     def declared(self, problem: Problem, response: str, truncated: bool) -> str | None:
         return declared(replace(problem, choices=options_of(problem)), response, truncated)
 
-    def check(self, problem: Problem, answer: str) -> Status:
-        wanted, chosen = self.ballot(problem, problem.answer or ""), self.ballot(problem, answer)
-        right = wanted and chosen and self.equivalent(problem, wanted, chosen)
-        return "correct" if right else "wrong"
-
-    def gradable(self, problem: Problem) -> bool:
-        return self.ballot(problem, problem.answer or "") is not None
-
-    def equivalent(self, problem: Problem, first: str, second: str) -> bool:
-        return same_option(first, second, options_of(problem) + _UNLISTED_OPTIONS)
+    def key(self, problem: Problem, answer: str) -> Hashable | None:
+        """The option's text, as some questions list one twice; else its letter."""
+        letter = self.ballot(problem, answer)
+        texts = dict(zip(ascii_uppercase, options_of(problem), strict=False))
+        return letter and (texts.get(letter, "").strip() or (letter,))
 
     def ballot(self, problem: Problem, answer: str) -> str | None:
         options = options_of(problem)
@@ -48,14 +46,14 @@ class ChoiceVerifier(Verifier):
         return option_letter(answer, options + _UNLISTED_OPTIONS)
 
 
-class _KeyedVerifier(Verifier):
-    """Two answers are the same if they have the same key."""
+class TextVerifier(KeyedVerifier):
+    """For answers that `read(answer, question)` gives a key."""
 
-    longest = 10 * LONGEST_ANSWER
+    def __init__(self, read: Callable[[str, str], Hashable | None]) -> None:
+        self._read = read
 
-    @abstractmethod
     def key(self, problem: Problem, answer: str) -> Hashable | None:
-        """None if `answer` is not of this type."""
+        return self._read(answer, problem.question)
 
     def declared(self, problem: Problem, response: str, truncated: bool) -> str | None:
         """A reply that is only a label has declared it. After a sentence, a cue may still help."""
@@ -69,46 +67,9 @@ class _KeyedVerifier(Verifier):
         is_one_piece = "\n" not in reply or FENCE.fullmatch(reply)
         return bool(is_one_piece and self.ballot(problem, reply))
 
-    def check(self, problem: Problem, answer: str) -> Status:
-        if len(answer) > self.longest:
-            return "timeout"
-        return "correct" if self.equivalent(problem, problem.answer or "", answer) else "wrong"
 
-    def gradable(self, problem: Problem) -> bool:
-        return self.ballot(problem, problem.answer or "") is not None
-
-    def equivalent(self, problem: Problem, first: str, second: str) -> bool:
-        key = self.key(problem, first)
-        return key is not None and key == self.key(problem, second)
-
-    def ballot(self, problem: Problem, answer: str) -> str | None:
-        is_read = answer.strip() and len(answer) <= self.longest
-        return answer if is_read and self.key(problem, answer) is not None else None
-
-
-class ExactVerifier(_KeyedVerifier):
-    def key(self, problem: Problem, answer: str) -> Hashable | None:
-        return text_key(answer) or None
-
-
-class ListVerifier(_KeyedVerifier):
-    def key(self, problem: Problem, answer: str) -> Hashable | None:
-        return item_keys(answer)
-
-
-class SetVerifier(_KeyedVerifier):
-    def key(self, problem: Problem, answer: str) -> Hashable | None:
-        is_empty = text_key(answer) in (r"\emptyset", r"\varnothing", "∅")
-        return frozenset(() if is_empty else item_keys(answer))
-
-
-class DateVerifier(_KeyedVerifier):
-    def key(self, problem: Problem, answer: str) -> Hashable | None:
-        return read_date(answer, problem.question)
-
-
-class JsonVerifier(_KeyedVerifier):
-    longest = 1000 * LONGEST_ANSWER
+class JsonVerifier(KeyedVerifier):
+    longest = 1_000_000
 
     def key(self, problem: Problem, answer: str) -> Hashable | None:
         return json_key(answer)
@@ -119,11 +80,46 @@ class JsonVerifier(_KeyedVerifier):
         return found if is_whole else declared(problem, response, truncated)
 
 
+class ScorerVerifier(Verifier):
+    """For a problem that brings its own `scorer`. Its answers are found by their type."""
+
+    def declared(self, problem: Problem, response: str, truncated: bool) -> str | None:
+        return _verifier_of_type(problem).declared(problem, response, truncated)
+
+    def may_be_answer(self, problem: Problem, reply: str) -> bool:
+        return _verifier_of_type(problem).may_be_answer(problem, reply)
+
+    def submit(self, problem: Problem, answer: str, response: str, pool: Pool) -> Future[Verdict]:
+        # Scorers expect plain text, but the prompt asks for a LaTeX box.
+        forms = dict.fromkeys([answer, undressed(answer) or answer])
+        return pool.check(answer, lambda: _accepts_any, problem.scorer, *forms)
+
+
+def _verifier_of_type(problem: Problem) -> Verifier:
+    """A scorer wants an option as it was written, and not its letter."""
+    return VERIFIERS["exact" if (kind := answer_type(problem)) == "choice" else kind]
+
+
+def _accepts_any(scorer: Callable[[str], float], *forms: str) -> bool:
+    for form in forms[:-1]:
+        with suppress(Exception):
+            if scorer(form) >= 1:
+                return True
+    return scorer(forms[-1]) >= 1
+
+
+def _read_set(answer: str, _: str) -> Hashable:
+    is_empty = text_key(answer) in (r"\emptyset", r"\varnothing", "∅")
+    return frozenset(() if is_empty else item_keys(answer))
+
+
+SCORER = ScorerVerifier()
 VERIFIERS: dict[AnswerType, Verifier] = {
-    "exact": ExactVerifier(),
+    "math": MathVerifier(),
+    "exact": TextVerifier(lambda answer, _: text_key(answer) or None),
     "choice": ChoiceVerifier(),
-    "list": ListVerifier(),
-    "set": SetVerifier(),
-    "date": DateVerifier(),
+    "list": TextVerifier(lambda answer, _: item_keys(answer)),
+    "set": TextVerifier(_read_set),
+    "date": TextVerifier(read_date),
     "json": JsonVerifier(),
 }

@@ -1,65 +1,43 @@
-"""Calls a user's scoring function with the arguments that its parameter names ask for."""
+"""The two forms of a function that scores one response: ours and verl's."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from stratagem.core.errors import StratagemError
 from stratagem.core.problem import Problem
 
 Scoring = Callable[[Problem, str], Any]
 
 FORMS = (
-    "Write it as f(problem, response), or name its parameters as verl does: solution_str, "
-    "ground_truth, data_source, extra_info."
+    "Write it as f(problem, response), where problem.answer is the gold, or name its parameters "
+    "as verl does: solution_str, ground_truth, data_source, extra_info"
 )
-_RESPONSE = {
-    *("response", "completion", "solution_str", "solution", "output", "model_output"),
-    *("prediction", "pred", "predict_str", "generation", "text", "reply"),
-}
-_GOLD = {"ground_truth", "gold", "gt", "gold_answer", "reference", "expected", "target", "label"}
-_OTHERS = {"problem", "question", "prompt", "answer", "data_source", "extra_info"}
+_GOLD = r"gold|truth|target|label|reference|expected|\bgt\b"
+_TEXT = r"answer|response|completion|solution|output|pred|reply|generation|\btext"
 
 
-def bound_by_name(function: Callable[..., Any], name: str) -> Scoring | None:
-    """`function` as f(problem, response); None if it takes neither form.
-
-    One whose names ask for a response first, or for a gold, would score a Problem as text and
-    return 0 without a word.
-    """
+def as_scoring(function: Callable[..., Any]) -> Scoring | None:
+    """`function` as f(problem, response); None if it has neither form."""
     signature = inspect.signature(function)
-    kinds = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-    named = [p for p in signature.parameters.values() if p.kind in kinds]
-    required = [p.name for p in named if p.default is p.empty]
-    texts = _RESPONSE | {"answer", "data_source"}
-    asks = required and (required[0] in texts or _GOLD & set(required))
-    if not asks or required[:2] == ["problem", "response"][: len(required)] == required:
-        try:
-            return function if len(signature.bind("problem", "response").arguments) == 2 else None
-        except TypeError:
-            return None
-    if len(responses := [each for each in required if each in _RESPONSE]) != 1 or not (
-        set(required) <= _RESPONSE | _GOLD | _OTHERS
-    ):
-        raise StratagemError(f"It is unclear what '{name}{signature}' should be given. {FORMS}")
-    wanted = {*required, *(p.name for p in named if p.name in ("data_source", "extra_info"))}
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
 
-    def call(problem: Problem, response: str) -> Any:
-        values = _values(problem) | {responses[0]: response}
-        return function(**{each: values[each] for each in wanted})
+    def verl_arguments(problem: Problem, response: str) -> dict[str, Any]:
+        nested = problem.columns.get("reward_model")
+        gold = nested.get("ground_truth") if isinstance(nested, Mapping) else problem.answer
+        offered = {name: problem.columns.get(name) for name in ("data_source", "extra_info")}
+        offered |= {"solution_str": response, "ground_truth": gold}
+        return {k: v for k, v in offered.items() if takes_any or k in signature.parameters}
 
-    return call
-
-
-def _values(problem: Problem) -> dict[str, Any]:
-    nested = problem.columns.get("reward_model")
-    gold = nested.get("ground_truth") if isinstance(nested, Mapping) else problem.answer
-    return {
-        **dict.fromkeys((*_GOLD, "answer"), gold),
-        **dict.fromkeys(("question", "prompt"), problem.statement()),
-        **{name: problem.columns.get(name) for name in ("data_source", "extra_info")},
-        "problem": problem,
-    }
+    try:
+        if "solution_str" in signature.parameters:
+            signature.bind(**verl_arguments(Problem(id="", question=""), ""))
+            return lambda problem, response: function(**verl_arguments(problem, response))
+        first, second = signature.bind("problem", "response").arguments
+    except (TypeError, ValueError):
+        return None
+    # One that expects text first, or a gold, would score a Problem and return 0 without a word.
+    return None if re.search(f"{_GOLD}|{_TEXT}", first) or re.search(_GOLD, second) else function
 
 
 def split_score(result: Any) -> tuple[Any, Any]:

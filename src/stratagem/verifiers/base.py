@@ -3,15 +3,18 @@
 import math
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
 
 from stratagem.core.problem import Problem
 from stratagem.verifiers.extraction.final_answer import extract_answer
 from stratagem.verifiers.extraction.thoughts import without_thought
 from stratagem.verifiers.extraction.turns import own_turn
-from stratagem.verifiers.pool import Outcome
+
+if TYPE_CHECKING:
+    from stratagem.verifiers.pool import Pool
 
 Status = Literal["correct", "wrong", "no_answer", "timeout", "bad_gold", "error"]
 
@@ -44,6 +47,13 @@ class Verdict:
         return self.status == "correct"
 
 
+def settle(answer: str | None, status: Status) -> Future[Verdict]:
+    """A verdict that needs no waiting."""
+    verdict = Future[Verdict]()
+    verdict.set_result(Verdict(answer, status))
+    return verdict
+
+
 def declared(problem: Problem, response: str, truncated: bool) -> str | None:
     """The last match of the problem's `answer_pattern`, or else a box, tag or answer line."""
     if not problem.answer_pattern:
@@ -71,7 +81,12 @@ def whole_reply(problem: Problem, response: str, truncated: bool) -> str | None:
 
 
 class Verifier(ABC):
-    """Checks one kind of answer. Only `check` and `gradable` may read the gold: votes lack it."""
+    """Checks one kind of answer. Votes lack the gold, so they use nothing that reads it."""
+
+    name = version = ""
+    """Of a verifier that a source names. The version changes whenever its verdicts may."""
+    patience: float | None = None
+    """The seconds that sampling may be held up for a verdict. None is for as long as it takes."""
 
     def declared(self, problem: Problem, response: str, truncated: bool) -> str | None:
         """The answer that a response states as such, after which it needs no cue."""
@@ -88,17 +103,50 @@ class Verifier(ABC):
         return False
 
     @abstractmethod
-    def check(self, problem: Problem, answer: str) -> Status | Future[Outcome]:
-        """Compare `answer` with the gold. Returns a future where a worker process decides."""
+    def submit(self, problem: Problem, answer: str, response: str, pool: "Pool") -> Future[Verdict]:
+        """Start to judge `answer`, which was extracted from `response`."""
+
+    def golds(self, problem: Problem) -> list[str]:
+        """The gold, and the aliases that can be graded."""
+        usable = (a for a in problem.aliases if self.gradable(replace(problem, answer=a)))
+        return [problem.answer or "", *usable]
 
     def gradable(self, problem: Problem) -> bool:
         """Whether any answer could be marked correct."""
         return True
 
-    def equivalent(self, problem: Problem, first: str, second: str) -> bool:
+    def equivalent(self, problem: Problem, first: str, second: str, pool: "Pool") -> bool:
         """Whether two answers count as one in a vote."""
         return first == second
 
     def ballot(self, problem: Problem, answer: str) -> str | None:
         """The form in which an answer votes; None if it cannot."""
         return answer
+
+
+class KeyedVerifier(Verifier):
+    """Two answers are the same if they have the same key."""
+
+    longest = 10_000
+    """Characters."""
+
+    @abstractmethod
+    def key(self, problem: Problem, answer: str) -> Hashable | None:
+        """None if `answer` is not of this type."""
+
+    def submit(self, problem: Problem, answer: str, response: str, pool: "Pool") -> Future[Verdict]:
+        if len(answer) > self.longest:
+            return settle(answer, "timeout")
+        right = any(self.equivalent(problem, gold, answer, pool) for gold in self.golds(problem))
+        return settle(answer, "correct" if right else "wrong")
+
+    def gradable(self, problem: Problem) -> bool:
+        return self.ballot(problem, problem.answer or "") is not None
+
+    def equivalent(self, problem: Problem, first: str, second: str, pool: "Pool") -> bool:
+        key = self.key(problem, first)
+        return key is not None and key == self.key(problem, second)
+
+    def ballot(self, problem: Problem, answer: str) -> str | None:
+        is_read = answer.strip() and len(answer) <= self.longest
+        return answer if is_read and self.key(problem, answer) is not None else None

@@ -99,12 +99,6 @@ def as_option(answer: str, choices: Sequence[str]) -> str:
     return (option_letter(answer, choices) if choices else None) or answer
 
 
-def same_option(first: str, second: str, choices: Sequence[str]) -> bool:
-    """Whether two letters name the same option, as some questions list one twice."""
-    texts = dict(zip(ascii_uppercase, map(str.strip, choices), strict=False))
-    return first == second or texts[first] == texts[second] != ""
-
-
 def _stands_alone(found: re.Match[str], option_text: str) -> bool:
     """Whether the letter is an option's label, unlike in `A patient`, `C - 1` or `(A) or (B)`."""
     mark, rest = found["mark"], found["rest"]

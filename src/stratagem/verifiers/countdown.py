@@ -4,13 +4,15 @@ import ast
 import json
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
 from stratagem.core.problem import Problem
-from stratagem.verifiers.base import Status, Verifier
+from stratagem.verifiers.base import KeyedVerifier, Verdict, settle
+from stratagem.verifiers.pool import Pool
 
 _LONGEST = 300
 _OPERATORS = {
@@ -30,24 +32,22 @@ _SPELLINGS = {
 }
 
 
-class CountdownVerifier(Verifier):
+class CountdownVerifier(KeyedVerifier):
+    name = version = "countdown"
     takes_a_box = True
 
-    def check(self, problem: Problem, answer: str) -> Status:
-        puzzle, found = find_puzzle(problem.columns), _evaluated(answer)
-        return "correct" if found == puzzle else "wrong"
+    def key(self, problem: Problem, answer: str) -> Hashable | None:
+        return _evaluate(answer)
+
+    def submit(self, problem: Problem, answer: str, response: str, pool: Pool) -> Future[Verdict]:
+        is_right = _evaluate(answer) == find_puzzle(problem.columns)
+        return settle(answer, "correct" if is_right else "wrong")
 
     def gradable(self, problem: Problem) -> bool:
         return find_puzzle(problem.columns) is not None
 
-    def equivalent(self, problem: Problem, first: str, second: str) -> bool:
-        return _evaluated(first) == _evaluated(second)
 
-    def ballot(self, problem: Problem, answer: str) -> str | None:
-        return answer if _evaluated(answer) else None
-
-
-def find_puzzle(cells: Any) -> tuple[Fraction, list[Fraction]] | None:
+def find_puzzle(cells: Any) -> tuple[Fraction, ...] | None:
     """The target and the sorted numbers in a row, at any depth."""
     if not isinstance(cells := _parsed(cells), Mapping):
         return None
@@ -57,7 +57,7 @@ def find_puzzle(cells: Any) -> tuple[Fraction, list[Fraction]] | None:
         numbers = re.findall(r"\d+(?:\.\d+)?", numbers)
     with suppress(KeyError, TypeError, ValueError):
         if numbers:
-            return Fraction(str(named["target"])), sorted(Fraction(str(n)) for n in numbers)
+            return Fraction(str(named["target"])), *sorted(Fraction(str(n)) for n in numbers)
     return next(filter(None, map(find_puzzle, cells.values())), None)
 
 
@@ -67,7 +67,7 @@ def _parsed(cell: Any) -> Any:
     return cell
 
 
-def _evaluated(answer: str) -> tuple[Fraction, list[Fraction]] | None:
+def _evaluate(answer: str) -> tuple[Fraction, ...] | None:
     """An expression's exact value and its sorted numbers. `= value` may stand on either side."""
     if len(answer) > _LONGEST:
         return None
@@ -77,7 +77,7 @@ def _evaluated(answer: str) -> tuple[Fraction, list[Fraction]] | None:
         sides = [_value(ast.parse(s.strip(), mode="eval").body) for s in answer.split("=")]
         stated, *rest = sorted(sides, key=lambda side: -len(side[1]))
         if all(value == stated[0] and len(numbers) == 1 for value, numbers in rest):
-            return stated[0], sorted(stated[1])
+            return stated[0], *sorted(stated[1])
     return None
 
 

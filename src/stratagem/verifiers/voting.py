@@ -8,6 +8,7 @@ from functools import partial
 from stratagem.core.problem import Problem
 from stratagem.verifiers.base import Verifier
 from stratagem.verifiers.maths.calculations import operands
+from stratagem.verifiers.pool import Pool
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,11 +27,12 @@ def majority_vote(
     verifier: Verifier,
     problem: Problem,
     answers: Sequence[str | None],
-    weights: Sequence[float] | None = None,
+    weights: Sequence[float] | None,
+    pool: Pool,
 ) -> Vote:
     """The commonest answer, with equivalent ones counted together."""
     given = [verifier.ballot(problem, a) if a and a.strip() else None for a in answers]
-    vote = count_votes(given, weights, partial(verifier.equivalent, problem))
+    vote = count_votes(given, weights, partial(verifier.equivalent, problem, pool=pool))
     if not (vote.answer and operands(vote.answer)):
         return vote
     # 45 + 9 would be marked wrong, so a member that worked the value out stands for the group.

@@ -1,22 +1,22 @@
-"""A grading process: answers one JSON line with another, under limits that the kernel keeps.
-
-It ends when its input closes, and a limit ends it while it is busy, so it never outlives its
-parent for long.
-"""
+"""A worker process: pickled calls in, results out, under limits that end it if they must."""
 
 import faulthandler
-import json
+import os
 import pickle
+import select
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stderr, suppress
+from io import StringIO
+from pathlib import Path
 from typing import Any
 
 import psutil
 
-from stratagem.verifiers.maths.comparison import Algebra, Comparison
+from stratagem.core.interrupts import Interrupted, OutOfTime
+from stratagem.verifiers.failures import as_failure
 
 # Processor time rather than wall time, so that a busy machine does not change verdicts.
 CPU_SECONDS = 1.5
@@ -24,64 +24,49 @@ WALL_SECONDS = 10 if sys.platform == "win32" else 120
 START_SECONDS = 600
 EXTRA_BYTES = 2**30
 
-_SELF_CHECK = [
-    (r"\frac{1}{\sqrt{4}}", "0.5", True),
-    (r"\sqrt{1}", "2", False),
-    (r"(x+1)^{2}", r"x^{2}+2x+\sin^{2}(x)+\cos^{2}(x)", True),
-    (r"x \ge 1", r"[1,\infty)", True),
-]
-
-
-class _OutOfTime(BaseException):
-    """The CPU timeout. Not an Exception, which sympy and math-verify would swallow."""
-
 
 def main() -> None:
-    replies, sys.stdout = sys.stdout, sys.stderr
-    faulthandler.dump_traceback_later(START_SECONDS, exit=True)
-    try:
-        algebra = _checked_algebra()
-    except Exception as error:
-        print(json.dumps(f"{type(error).__name__}: {error}"), file=replies, flush=True)
-        return
-    faulthandler.cancel_dump_traceback_later()
-    print(json.dumps("ready"), file=replies, flush=True)
-    for request in map(json.loads, sys.stdin):
-        if "scorer" in request:
-            # Pickled by the parent process; never read from a file.
-            check = partial(_accepts, pickle.loads(bytes.fromhex(request["scorer"])).load())
-        else:
-            check = partial(Comparison(algebra, request["tolerance"]).holds, request["gold"])
-        try:
-            with _memory_limit(), _deadline():
-                outcome = "correct" if check(request["answer"]) else "wrong"
-        except (_OutOfTime, MemoryError, OverflowError):
-            outcome = "timeout"
-        print(json.dumps(outcome), file=replies, flush=True)
+    # A verifier that prints, or a program that it starts, must not touch the pipes.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    nowhere = Path(os.devnull).open("r+b")  # noqa: SIM115
+    os.dup2(nowhere.fileno(), 0)
+    os.dup2(2, 1)
+    if sys.platform != "win32":
+        # A forked child that kept the pipe open would hide this process's end from its parent.
+        os.register_at_fork(after_in_child=lambda: os.dup2(nowhere.fileno(), replies.fileno()))
+        threading.Thread(target=_end_with_parent, args=[requests.fileno()], daemon=True).start()
 
+    def send(value: Any) -> None:
+        faulthandler.cancel_dump_traceback_later()
+        sys.stdout.flush()
+        pickle.dump(value, replies)
+        replies.flush()
 
-def _checked_algebra() -> Algebra:
-    """Load, warm and self-test the algebra: a broken installation would mark every answer wrong."""
-    from stratagem.verifiers.maths.algebra import same_maths
-
-    for gold, answer, expected in _SELF_CHECK:
-        if Comparison(same_maths, None).holds(gold, answer) != expected:
-            raise RuntimeError(f"the self-check misjudged {answer} against {gold}")
-    return same_maths
-
-
-def _accepts(scorer: Callable[[str], float], answer: str) -> bool:
-    try:
-        return scorer(answer) >= 1
-    except MemoryError:
-        raise
-    except Exception:  # Models write things that no scorer expects.
-        return False
+    with suppress(EOFError, BrokenPipeError):
+        while request := pickle.load(requests):
+            # A thread in C, so it also ends code that holds the GIL, and after the parent has died.
+            faulthandler.dump_traceback_later(START_SECONDS, exit=True, file=nowhere)
+            try:
+                load, arguments, seconds = pickle.loads(request)
+                function = load()
+            except Exception as error:
+                send(f"{type(error).__name__}: {error}")
+                continue
+            send(None)
+            faulthandler.dump_traceback_later(seconds or WALL_SECONDS, exit=True, file=nowhere)
+            try:
+                with nullcontext() if seconds else _bounds():
+                    result = function(*arguments)
+            except BaseException as error:
+                result = error if isinstance(error, OutOfTime) else as_failure(error)
+            send(result)
 
 
 @contextmanager
-def _memory_limit() -> Iterator[None]:
+def _bounds() -> Iterator[None]:
+    """Bound memory and processor time. The soft timer saves a restart, and the hard one kills."""
     with ExitStack() as stack:
+        stack.enter_context(redirect_stderr(StringIO()))  # The parser's remarks on each answer.
         if sys.platform != "win32":
             import resource
 
@@ -90,32 +75,28 @@ def _memory_limit() -> Iterator[None]:
             with suppress(ValueError, OSError):  # A lower limit is in force, or macOS has none.
                 resource.setrlimit(resource.RLIMIT_AS, (limit, before[1]))
                 stack.callback(resource.setrlimit, resource.RLIMIT_AS, before)
-        yield
+            signal.signal(signal.SIGPROF, _interrupt)
+            # A parent that ignores this signal, as after `core.interrupts`, passes that on.
+            signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
+            for timer, factor in ((signal.ITIMER_PROF, 1), (signal.ITIMER_VIRTUAL, 1.25)):
+                signal.setitimer(timer, CPU_SECONDS * factor)
+                stack.callback(signal.setitimer, timer, 0)
+        try:
+            yield
+        except (Interrupted, MemoryError, OverflowError):
+            raise OutOfTime from None
 
 
-@contextmanager
-def _deadline() -> Iterator[None]:
-    faulthandler.dump_traceback_later(WALL_SECONDS, exit=True)
-    _set_cpu_timers(CPU_SECONDS)
-    try:
-        yield
-    finally:
-        _set_cpu_timers(0)
-        faulthandler.cancel_dump_traceback_later()
+def _interrupt(*_: object) -> None:
+    raise Interrupted
 
 
-def _set_cpu_timers(seconds: float) -> None:
-    """Set a soft CPU timer, which raises and saves a restart, and a hard one, which kills."""
-    if sys.platform != "win32":
-        signal.signal(signal.SIGPROF, _interrupt)
-        # A parent that ignores this signal, as after `core.interrupts`, passes that on.
-        signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
-        signal.setitimer(signal.ITIMER_PROF, seconds)
-        signal.setitimer(signal.ITIMER_VIRTUAL, seconds * 1.25)
-
-
-def _interrupt(*_: Any) -> None:
-    raise _OutOfTime
+def _end_with_parent(pipe: int) -> None:
+    """A parent that is killed cannot end the programs that a verifier has started."""
+    hang_up = select.poll()
+    hang_up.register(pipe, select.POLLHUP)
+    hang_up.poll()
+    os.killpg(os.getpid(), signal.SIGKILL)
 
 
 if __name__ == "__main__":

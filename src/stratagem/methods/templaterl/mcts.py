@@ -138,7 +138,7 @@ class MCTS:
         traces = [node for node in self.root.walk() if node.terminal and node.answer is not None]
         if self.verifies:
             traces = [node for node in traces if node.verified]
-        elif self.problem.answer is None and self.problem.scorer is None:
+        elif not self.problem.checkable:
             answers, weights = [node.answer for node in traces], [n.reward or 0 for n in traces]
             vote = self.grader.vote(answers, weights, problem=self.problem)
             traces = [traces[member] for member in vote.members]

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 
+from stratagem.verifiers.maths.known_units import is_known_unit
 from stratagem.verifiers.maths.notation import compact, normalise
 from stratagem.verifiers.maths.numbers import (
     measurement_error,
@@ -35,6 +36,7 @@ Algebra = Callable[[str, str, Fraction], bool]
 class Comparison:
     algebra: Algebra
     tolerance: float | None
+    question: str = ""
 
     def holds(self, gold: str, answer: str) -> bool:
         gold, answer = normalise(gold), normalise(answer)
@@ -112,6 +114,8 @@ class Comparison:
         (gold, gold_unit), (answer, answer_unit) = map(read_quantity, (gold_text, answer_text))
         if gold_unit and answer_unit:
             return gold_unit == answer_unit and self._same_value(gold, answer)
+        if answer_unit and not is_known_unit(answer_unit, answer_text, self.question):
+            return False
         percentage = read_number(gold if gold_unit else answer)
         if PERCENT not in gold_unit + answer_unit or not percentage:
             return self._same_value(gold, answer)

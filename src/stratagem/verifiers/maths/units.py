@@ -16,7 +16,9 @@ QUALIFIER = re.compile(
     r"(?i)n't\b|\b(?:or|not|no|never|cannot|unable|wrong|incorrect|except|if|unless|when"
     r"|maybe|perhaps|possibly|than|least|most|over|under|above|below"
     r"|plus|minus|negative|divided|root|power|factorial|twice|double|half|halves"
-    r"|thirds?|fifths?|eighths?|ninths?|twelfths?|dozens?|lakhs?|crores?"
+    r"|thirds?|fifths?|eighths?|ninths?|twelfths?|dozens?|lakhs?|crores?|gross|scores|false|untrue"
+    r"|halved|doubled|tripled?|thrice|\w+teen(?:th)?s?"
+    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)t(?:y|ies|ieths?)"
     rf"|(?:{'|'.join([*NUMBER_WORDS, *_SCALES])})(?:th)?s?)\b"
     rf"|{FOREIGN_QUALIFIER}"
 )
@@ -128,7 +130,7 @@ def _spell_out(unit: str) -> set[str]:
 
 
 def _full_name(word: str) -> str:
-    lower = word.lower()
+    lower = word if word == "M" else word.lower()
     if name := _FULL_NAMES.get(lower) or (len(word) > 2 and _FULL_NAMES.get(lower.rstrip("s"))):
         return name
     # Case tells mW from MW.
