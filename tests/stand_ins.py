@@ -24,7 +24,8 @@ class StandIn(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.requests, self.keys = [], set()
+        self.requests, self.keys, self.headers = [], set(), []
+        self.says_when_to_retry = True
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -43,6 +44,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
         self.server.requests.append((self.path, body))
         self.server.keys.add(self.headers.get("Authorization"))
+        self.server.headers.append(self.headers.items())
         if (answer := self.server.answer(self.path, body)) is HANG_UP:
             return
         status, content = answer
@@ -51,7 +53,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", "text/plain" if plain else "application/json")
         self.send_header("Content-Length", str(len(data)))
-        self.send_header("Retry-After-Ms", "1")
+        if self.server.says_when_to_retry:
+            self.send_header("Retry-After-Ms", "1")
         self.end_headers()
         self.wfile.write(data)
 

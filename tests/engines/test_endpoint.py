@@ -6,6 +6,7 @@ import pytest
 import stratagem
 from stratagem.core.errors import StratagemError
 from stratagem.core.prompts import PromptFormat
+from stratagem.engines.connection import Connection
 from stratagem.engines.endpoint import EndpointConfig, EndpointEngine, EndpointPrompter
 from stratagem.runs.origin import find_origin
 from tests.stand_ins import ChatApi
@@ -21,7 +22,7 @@ def ask(api, context=ASKED, count=1, config=None, **params):
     return together(*(sample(sampler, context, seed=n, **params) for n in range(count)))
 
 
-def test_tokens_are_those_that_the_endpoint_reports_and_every_field_is_sent():
+def test_tokens_are_those_that_the_endpoint_reports_and_only_needed_fields_are_sent():
     with ChatApi(lambda _: "It is 42") as api:
         [span] = ask(api, temperature=0.5)
     assert (span.text, len(span.ids), span.context_tokens, span.finish) == ("It is 42", 3, 5, "eos")
@@ -29,7 +30,6 @@ def test_tokens_are_those_that_the_endpoint_reports_and_every_field_is_sent():
         "model",
         "messages",
         "temperature",
-        "top_p",
         "seed",
         "max_tokens",
     }
@@ -97,8 +97,7 @@ def test_the_newer_name_of_the_cap_is_learned_and_a_cap_that_does_not_fit_is_low
         assert ask(api, max_tokens=1000)[0].text == "42"
         room = 0
         assert ask(api, CUED)[0].finish == "length"
-        with pytest.raises(StratagemError, match="too long for the model"):
-            ask(api)
+        assert (ask(api)[0].text, ask(api)[0].finish) == ("", "length")
 
 
 @pytest.mark.parametrize("reply", ["42", "42}$ indeed", "The final answer is $\\boxed{42}$."])
@@ -156,3 +155,76 @@ def test_every_strategy_works_over_an_endpoint(tmp_path):
         UNSCORED, (1, {})
     )
     assert all(result["prompt_tokens_per_problem"] > 0 for result in results)
+
+
+@pytest.fixture
+def openai_variables(monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", f"hush-{name}")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: hush-team")
+
+
+@pytest.mark.parametrize("custom", ["X-Team: hush", "Authorization: Bearer hush"])
+def test_another_host_gets_nothing_from_openais_variables(openai_variables, monkeypatch, custom):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", custom)
+    with ChatApi(lambda _: (401, {"error": "Who?"})) as api:
+        with pytest.raises(StratagemError, match="::key_env="):
+            stratagem.Solver(api.url).solve("?")
+        assert "hush" not in str(api.headers)
+        monkeypatch.setenv("MY_KEY", "mine")
+        api.reply = lambda _: "42"
+        ask(api, config={"key_env": "MY_KEY"})
+    assert "hush" not in str(api.headers) and "Bearer mine" in api.keys
+
+
+def test_openais_variables_go_to_openai_base_url(openai_variables, monkeypatch):
+    with ChatApi(lambda _: "42") as api:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{api.url}/")
+        ask(api)
+    assert (api.keys, "hush-ORG_ID" in str(api.headers)) == ({"Bearer hush-API_KEY"}, True)
+
+
+@pytest.mark.parametrize(
+    ("url", "gets_key"),
+    [
+        ("https://api.openai.com/v1", True),
+        ("https://eu.api.openai.com/v1/", True),
+        ("https://gateway.example/ours/v1", True),
+        ("http://api.openai.com/v1", False),
+        ("https://api.openai.com.example/v1", False),
+        ("https://example.com/api.openai.com/v1", False),
+        ("https://gateway.example/ours2", False),
+        ("http://gateway.example/ours", False),
+    ],
+)
+def test_which_urls_would_get_openais_key(url, gets_key, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "https://gateway.example/ours")
+    unopened = Connection(url, EndpointConfig().key_env, 1, 0, 1)
+    assert unopened.key_env == ("OPENAI_API_KEY" if gets_key else None)
+
+
+@pytest.mark.parametrize(
+    ("opening", "reply", "whole"),
+    [
+        ("The queue is", "technical", "The queue is technical"),
+        ("The queue is", " technical", "The queue is technical"),
+        ("The queue is", "The queue is technical", "The queue is technical"),
+        ("First,", "we add", "First, we add"),
+        ("The sum is", "$5$", "The sum is $5$"),
+        ("Let me check", ": it holds", "Let me check: it holds"),
+        ("So $\\boxed{", "5}$", "So $\\boxed{5}$"),
+        ("答案是", "五", "答案是五"),
+    ],
+)
+def test_a_reply_does_not_run_into_the_action_before_it(opening, reply, whole):
+    with ChatApi(lambda _: reply) as api:
+        [span] = ask(api, [*ASKED, PROMPTER.inject(opening, "action")])
+    assert opening + span.text == whole
+
+
+def test_models_are_listed_beside_the_chat_route():
+    with ChatApi(lambda _: "\\boxed{1}") as api:
+        api.answer = lambda path, _: (200, {"data": [{"id": path}]})
+        engine = EndpointEngine(f"{api.url}beta/openai", EndpointConfig())
+        assert together(engine.find_model()) == ["/v1beta/openai/models"]

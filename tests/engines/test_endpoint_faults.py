@@ -4,12 +4,16 @@ import json
 import time
 from http.server import BaseHTTPRequestHandler
 
+import anyio
 import pytest
 
 import stratagem
 from stratagem.core.errors import StratagemError
-from tests.engines.test_endpoint import ask
+from stratagem.engines.endpoint import EndpointConfig, EndpointEngine
+from stratagem.evaluation.replies import remarks
+from tests.engines.test_endpoint import ASKED, ask
 from tests.stand_ins import ChatApi, StandIn
+from tests.support import sample, together
 
 PROBLEM = [{"question": "What is 40 plus 5?", "answer": 4}]
 
@@ -71,7 +75,7 @@ def test_an_error_under_status_200_is_given_in_the_servers_words(error):
 
 @pytest.mark.parametrize(
     ("finish", "whole"),
-    [("stop", 1), (None, 1), ("STOP", 1), ("content_filter", 0), ("abort", 0), ("error", 0)],
+    [("stop", 1), (None, 1), ("STOP", 1), ("content_filter", 0), ("abort", 0)],
 )
 def test_a_reply_that_was_broken_off_is_not_graded_as_whole(finish, whole, caplog):
     with ChatApi(lambda _: (200, completion("The answer is 4", finish))) as api:
@@ -116,3 +120,104 @@ def test_a_reply_of_reasoning_alone_is_warned_of(caplog):
     with ChatApi(lambda _: (200, completion(None, reasoning_content="It is 4."))) as api:
         [result] = stratagem.evaluate(api.url, PROBLEM)
     assert (result["only_reasoning"], "reasoning and no text" in caplog.text) == (1, True)
+
+
+def refusal(message, status=400, **fields):
+    return status, {"error": {"message": message, **fields}}
+
+
+def test_a_cap_that_openais_reasoning_uses_up_is_a_cut_reply():
+    said = (
+        "Could not finish the message because max_tokens or model output limit was reached. "
+        "Please try again with higher max_tokens."
+    )
+    with ChatApi(lambda body: "42" if body["max_tokens"] > 100 else refusal(said)) as api:
+        [span] = ask(api, max_tokens=8)
+        [result] = stratagem.evaluate(api.url, PROBLEM, max_tokens=50)
+    assert (span.text, len(span.ids)) == ("42", 8 + 1)
+    assert (result["truncated"], result["only_reasoning"], result["no_answer"]) == (1, 1, 1)
+    assert result["tokens_per_problem"] == 50
+
+
+def test_thinking_that_is_counted_only_in_the_total_is_counted():
+    usage = {"prompt_tokens": 20, "completion_tokens": 60, "total_tokens": 265}
+    with ChatApi(lambda _: (200, completion(usage=usage))) as api:
+        [span] = ask(api)
+    assert (len(span.ids), span.context_tokens) == (245, 20)
+
+
+@pytest.mark.parametrize("param", [None, "temperature"])
+@pytest.mark.parametrize(("temperature", "top_p"), [(0, 0.8), (0.9, 1), (0.9, 0.95), (0.9, 0.8)])
+def test_a_server_that_takes_temperature_or_top_p_always_gets_the_temperature(
+    temperature, top_p, param
+):
+    both = refusal("`temperature` and `top_p` cannot both be specified.", param=param)
+    with ChatApi(lambda body: both if {"temperature", "top_p"} <= body.keys() else "42") as api:
+        [span] = ask(api, temperature=temperature, top_p=top_p)
+    sent = [(body["temperature"], body.get("top_p")) for _, body in api.requests]
+    set_by_user = (temperature, top_p) == (0.9, 0.8)
+    assert sent == [(0.9, 0.8)] * set_by_user + [(temperature, None)]
+    assert span.left_out == ("top_p",) * set_by_user
+
+
+def test_a_refused_temperature_is_named_and_other_values_are_still_sent(caplog):
+    too_hot = refusal("temperature: range 0..1", param="temperature")
+    with ChatApi(lambda body: too_hot if body.get("temperature", 0) > 1 else "42") as api:
+        engine = EndpointEngine(api.url, EndpointConfig())
+        hot, cold = (together(sample(engine, ASKED, temperature=t))[0] for t in (1.5, 0))
+        assert (hot.left_out, cold.left_out) == (("temperature",), ())
+        assert api.requests[-1][1]["temperature"] == 0 and "refuses temperature" in caplog.text
+        too_hot = refusal("temperature: range 0..1")
+        with pytest.raises(StratagemError, match='"temperature": null'):
+            ask(api, temperature=1.5)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"error": {"code": 502, "message": "Provider returned error"}},
+        {"error": {"code": 429, "message": "Rate limited upstream"}},
+        completion("The answer is 4", "error"),
+        {"choices": [{"message": {"content": "\\boxed{4}"}, "error": {"message": "Lost"}}]},
+    ],
+)
+def test_a_providers_fault_inside_a_200_is_retried_and_never_graded(fault):
+    with ChatApi(lambda _: "\\boxed{45}" if len(api.requests) == 3 else (200, fault)) as api:
+        model = f"{api.url}::model=chatty"
+        assert stratagem.Solver(model).solve("?")["answer"] == "45"
+        with pytest.raises(StratagemError, match="same command again"):
+            stratagem.evaluate(model, PROBLEM)
+
+
+@pytest.mark.parametrize("answer", [refusal("Slow down", 429), (200, {"error": "Overloaded"})])
+def test_retries_outlast_a_minutes_quota_where_the_server_names_no_wait(answer, monkeypatch):
+    waited = []
+
+    async def sleep(seconds):
+        waited.append(seconds)
+
+    monkeypatch.setattr(anyio, "sleep", sleep)
+    with ChatApi(lambda _: "42" if sum(waited) > 65 else answer) as api:
+        api.says_when_to_retry = False
+        assert ask(api)[0].text == "42"
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        refusal("request (932 tokens) exceeds the available context size (512 tokens)"),
+        refusal("Invalid prompt: it may violate our usage policy.", code="invalid_prompt"),
+        refusal("prompt is too long: 210000 tokens > 200000 maximum"),
+        refusal("The response was filtered.", code="content_filter", param="prompt"),
+        refusal("Your input was flagged by moderation.", 403),
+        (200, {"error": {"code": 400, "message": "The maximum context length is 8192 tokens."}}),
+        (413, "Request Entity Too Large"),
+    ],
+)
+def test_a_refused_prompt_is_that_problems_failure(answer, caplog):
+    problems = [*PROBLEM, {"question": "What is 2 plus 2?", "answer": 4}]
+    with ChatApi(lambda body: answer if "40 plus" in str(body) else "\\boxed{4}") as api:
+        [result] = stratagem.evaluate(api.url, problems)
+    assert (result["accuracy"], result["refused"]) == (0.5, 1)
+    assert caplog.text.count("refused 'What is 40 plus 5?") == 1
+    assert "refused 1 prompt" in next(remarks([result]))

@@ -9,7 +9,7 @@ from stratagem.core.errors import StratagemError
 from stratagem.methods.templaterl.library_file import load_library
 from stratagem.report.findings import findings
 from stratagem.runs.origin import find_origin
-from tests.engines.test_endpoint import ask
+from tests.engines.test_endpoint import ASKED, PROMPTER, ask
 from tests.stand_ins import ChatApi, ReasoningApi
 
 PROBLEMS = [{"question": f"What is {n} plus {42 - n}?", "answer": 42} for n in (1, 2)]
@@ -57,7 +57,7 @@ def test_a_library_is_built_and_used_though_thoughts_exceed_every_small_cap(
         (1, {}, False)
     ] * 2
     assert results[1]["tokens_by_role"]["judge"] > 0
-    assert results[0].get("left_out") == (["temperature", "top_p"] if server is HOSTED else None)
+    assert results[0].get("left_out") == (["temperature"] if server is HOSTED else None)
 
 
 @pytest.mark.parametrize("field", ["reasoning", "reasoning_content", "content"])
@@ -110,19 +110,19 @@ def test_a_refusal_that_leaving_out_does_not_mend_is_an_error(caplog):
 
 
 def test_extra_body_and_chat_options_are_sent_and_are_conditions(tmp_path):
-    extra = {"top_p": None, "tags": ["a,b=c", "@]::?"], "chat_template_kwargs": {"brief": True}}
+    extra = {"seed": None, "tags": ["a,b=c", "@]::?"], "chat_template_kwargs": {"brief": True}}
     options = {"overrides": {"prompt.chat_options.enable_thinking": False}}
     with ChatApi(lambda _: "\\boxed{42}") as api:
         model = f"{api.url}::retries=0,extra_body={json.dumps(extra)},model=other"
         [result] = stratagem.evaluate(model, PROBLEMS, out=tmp_path / "a", **options)
         sent = api.requests[-1][1]
         with pytest.raises(StratagemError, match="extra_body was"):
-            changed = model.replace('"top_p": null, ', "")
+            changed = model.replace('"seed": null, ', "")
             stratagem.evaluate(changed, PROBLEMS, out=tmp_path / "a", **options)
         stratagem.evaluate(api.url, PROBLEMS, out=tmp_path / "b")
-    assert (sent["model"], sent["tags"], "top_p" in sent) == ("other", extra["tags"], False)
+    assert (sent["model"], sent["tags"], "seed" in sent) == ("other", extra["tags"], False)
     assert sent["chat_template_kwargs"] == {"enable_thinking": False, "brief": True}
-    assert result["left_out"] == ["top_p"]
+    assert result["left_out"] == ["seed"]
     plain = json.loads((tmp_path / "b/evaluation.json").read_text())
     assert list(plain["conditions"]) == ["model", "continues", "seed", "prompt"]
 
@@ -140,3 +140,19 @@ def test_extra_body_and_chat_options_are_sent_and_are_conditions(tmp_path):
 def test_a_bad_extra_body_is_explained(written, said):
     with pytest.raises(StratagemError, match=said):
         find_origin(f"http://127.0.0.1:1/v1::extra_body={written}")
+
+
+@pytest.mark.parametrize("thinks", [True, False])
+def test_guided_rollouts_think_if_unguided_ones_do(thinks):
+    def templated(body):
+        """As under Qwen3's template, a prefill follows a closed thought."""
+        prefilled = body["messages"][-1]["role"] == "assistant"
+        message = {"content": " add.", "reasoning": "Hm." if thinks and not prefilled else None}
+        return 200, {"choices": [{"message": message}]}
+
+    guided = [*ASKED, PROMPTER.inject("First,", "action")]
+    with ChatApi(templated) as api:
+        spans = ask(api, guided, count=4, config={"continues": True})
+    assert {(span.text, span.reasoning) for span in spans} == {(" add.", "Hm." * thinks)}
+    continued = [body.get("continue_final_message", False) for _, body in api.requests]
+    assert continued == [False] + [not thinks] * 4

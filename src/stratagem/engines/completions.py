@@ -1,82 +1,106 @@
-"""Asking for a chat completion in the form that a server accepts."""
+"""Asks for a chat completion, and acts on the refusals that need not end the command."""
 
 import logging
 import re
 from collections.abc import Mapping
 from typing import Any
 
+from stratagem.core.errors import StratagemError
 from stratagem.engines.connection import Connection, Refusal
+from stratagem.engines.replies import Reply
 
 logger = logging.getLogger(__name__)
 
 CAP_NAMES = ("max_tokens", "max_completion_tokens")
 
-_OPTIONAL = ("temperature", "top_p", "seed", "stop", "chat_template_kwargs")
+_OPTIONAL = ("top_p", "seed", "stop", "chat_template_kwargs", "temperature")
 _SMALLEST_CAP = 16
-_TOO_LONG = re.compile(r"context[_ ]length|maximum context", re.IGNORECASE)
-_PARAM = re.compile(r'"param":\s*"(\w+)"')
+_CAP_REACHED = "max_tokens or model output limit was reached"
+_TOO_LONG = re.compile(
+    r"context[_ ](length|size|window|limit)|(maximum|model's) context|(prompt|input) is too long"
+    r"|maximum (prompt|model) length|input token count|max_new_tokens",
+    re.IGNORECASE,
+)
+_FLAGGED = re.compile(r"invalid_prompt|content_filter|content_policy|flagged", re.IGNORECASE)
 
 
 class Completions:
-    """Learns from a server's refusals which fields it takes, and what it calls the cap."""
-
     def __init__(self, connection: Connection, extra_body: Mapping[str, Any]) -> None:
         self.connection, self.extra_body = connection, extra_body
-        self._cap_names = [name for name in CAP_NAMES if name not in extra_body]
+        self._cap_name = CAP_NAMES[CAP_NAMES[0] in extra_body]
         self._refused: set[str] = set()
+        self._warned: set[str] = set()
 
-    async def create(self, body: Mapping[str, Any], cap: int) -> tuple[Any, tuple[str, ...]]:
-        """The server's answer, and the fields of `body` that were not sent as given. The cap is
-        halved while it overflows the context, and the answer is None if no cap fits."""
+    async def create(self, body: Mapping[str, Any], cap: int) -> tuple[Reply, tuple[str, ...]]:
+        """The reply, and the fields of `body` that were not sent as given. The cap is halved while
+        it overflows the context."""
         refused: set[str] = set()
         while True:
-            sent = self._with_extra_body(body, refused | self._refused)
-            sent |= dict.fromkeys(self._cap_names[:1], cap)
+            skipped = refused | self._refused
+            kept = {k: v for k, v in body.items() if k not in skipped and f"{k} {v}" not in skipped}
+            sent = self._add_extra_body(kept | {self._cap_name: cap})
             try:
-                answer = await self.connection.call("/chat/completions", sent)
+                reply = self._read(await self.connection.call("/chat/completions", sent))
                 break
             except Refusal as refusal:
-                if refusal.status not in (400, 422):
+                said, status = refusal.said, refusal.status
+                if status not in (400, 403, 413, 422):
                     raise
-                if _TOO_LONG.search(refusal.said):
-                    if (cap := cap // 2) < _SMALLEST_CAP:
-                        return None, ()
-                elif CAP_NAMES[0] in sent and CAP_NAMES[1] in refusal.said:
-                    self._cap_names = [name for name in self._cap_names if name != CAP_NAMES[0]]
-                elif field := self._blamed(refusal.said, sent):
-                    refused.add(field)
+                if _CAP_REACHED in said:
+                    reply = Reply(reasoned=True, cut=True, written=cap)
+                    break
+                if _TOO_LONG.search(said) and cap // 2 >= _SMALLEST_CAP:
+                    cap //= 2
+                elif status == 413 or _TOO_LONG.search(said) or _FLAGGED.search(said):
+                    return Reply(cut=True, refusal=said), ()
+                elif CAP_NAMES[0] in sent and CAP_NAMES[1] in said:
+                    self._cap_name = CAP_NAMES[1]
                 else:
-                    raise
+                    refused.add(self._find_refused_field(refusal, sent))
         # Only an answer shows that these fields were the cause.
-        for field in sorted(refused - self._refused):
-            effect = "Stops are applied here" if field == "stop" else "Its own default applies"
-            logger.warning(
-                "%s refuses %s, so it is left out. %s.", self.connection.url, field, effect
-            )
         self._refused |= refused
-        changed = (
-            name for name in _OPTIONAL if name in body and not _holds(sent, name, body[name])
-        )
-        return answer, tuple(changed)
+        for field in sorted(refused):
+            effect = "Stops are applied here" if field == "stop" else "Its own default applies"
+            self.warn_once(f"refuses {field}, so it is left out. {effect}.")
+        changed = (name for name in _OPTIONAL if name in body and not _holds(sent, name, body))
+        return reply, tuple(changed)
 
-    def _with_extra_body(self, body: Mapping[str, Any], without: set[str]) -> dict[str, Any]:
-        sent = {name: value for name, value in body.items() if name not in without}
+    def warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            logger.warning("%s %s", self.connection.url, message)
+            self._warned.add(message)
+
+    def _read(self, answer: Any) -> Reply:
+        try:
+            return Reply.read(answer)
+        except (KeyError, IndexError, TypeError, AttributeError, ValueError):
+            raise StratagemError(
+                f"{self.connection.url} did not reply with a chat completion. Give the URL of an "
+                "OpenAI-compatible API, which usually ends in /v1."
+            ) from None
+
+    def _add_extra_body(self, sent: dict[str, Any]) -> dict[str, Any]:
         for name, value in self.extra_body.items():
             both_tables = isinstance(value, dict) and isinstance(sent.get(name), dict)
             sent[name] = sent[name] | value if both_tables else value
         return {name: value for name, value in sent.items() if value is not None}
 
-    def _blamed(self, said: str, sent: Mapping[str, Any]) -> str | None:
-        """The field that a refusal names. What the user wrote in extra_body is theirs to mend."""
+    def _find_refused_field(self, refusal: Refusal, sent: Mapping[str, Any]) -> str:
+        """The optional field to leave out, or else raises. extra_body is the user's to mend."""
         ours = [name for name in _OPTIONAL if name in sent and name not in self.extra_body]
-        if (param := _PARAM.search(said)) and param[1] in sent:
-            return param[1] if param[1] in ours else None
-        named = [word for word in re.findall(r"\w+", said) if word in ours]
-        # Some servers take either of temperature and top_p, and a top_p of 1 changes nothing.
-        return "top_p" if "top_p" in named and sent["top_p"] == 1 else next(iter(named), None)
+        named = next((name for name in ours if name in refusal.said), None)
+        if named is None:
+            raise refusal from None
+        if named != "temperature":
+            return named
+        # It decides what is measured, so only a plain refusal counts, and only for this value.
+        if refusal.param == named:
+            return f"{named} {sent[named]}"
+        remedy = 'To sample at its own temperature, add ::extra_body={"temperature": null}.'
+        raise StratagemError(f"{refusal} {remedy}") from None
 
 
-def _holds(sent: Mapping[str, Any], name: str, value: Any) -> bool:
-    if isinstance(value, dict) and isinstance(sent.get(name), dict):
-        return bool(value.items() <= sent[name].items())
-    return bool(sent.get(name) == value)
+def _holds(sent: Mapping[str, Any], name: str, body: Mapping[str, Any]) -> bool:
+    if isinstance(body[name], dict) and isinstance(sent.get(name), dict):
+        return bool(body[name].items() <= sent[name].items())
+    return bool(sent.get(name) == body[name])

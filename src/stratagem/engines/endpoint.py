@@ -1,6 +1,7 @@
 """Sampling from an OpenAI-compatible chat endpoint, which takes messages and gives no ids."""
 
-import logging
+import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,23 +19,25 @@ from stratagem.core.trajectory import UNKNOWN_ID, Messages, Span
 from stratagem.core.wording import worded
 from stratagem.engines.completions import CAP_NAMES, Completions
 from stratagem.engines.connection import Connection
-from stratagem.engines.replies import Reply, without_echo
-
-logger = logging.getLogger(__name__)
+from stratagem.engines.replies import Reply, add_space, remove_echo
 
 _MOST_STOPS = 4
 _BYTES_IN_A_TOKEN = 4
+# Our default is left to the server too, as Claude takes only one of top_p and temperature.
+_UNSENT_TOP_P = (0.95, 1)
+_NOTHING = Span(role="step", ids=(), finish="length", context_tokens=0)
 
 
 class EndpointConfig(Config):
     model: str | None = None
     """Needed where the server has several."""
-    key_env: str = "OPENAI_API_KEY"
+    key_env: str | None = None
+    """The variable that holds the key. OPENAI_API_KEY is the default only for OpenAI."""
     concurrency: int = Field(default=16, ge=1)
     retries: int = Field(default=5, ge=0)
     timeout: float = Field(default=600, gt=0)
     continues: bool = False
-    """The server honours `continue_final_message`, as vLLM and SGLang do."""
+    """The server honours `continue_final_message`, as vLLM, SGLang and llama.cpp do."""
     extra_body: dict[str, Any] = Field(default_factory=dict)
     """Fields to add to every request. None leaves a field out."""
 
@@ -63,8 +66,9 @@ class EndpointEngine(Engine):
         self.connection = Connection(url, config.key_env, *limits)
         self.config, self.model = config, config.model
         self._completions = Completions(self.connection, config.extra_body)
-        self._reasons = False
-        self._warned: set[str] = set()
+        self._warn_once = self._completions.warn_once
+        self._reasons = self._probed = False
+        self._probing: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def update_weights(self, weights: Weights, version: int) -> None:
         raise StratagemError("An endpoint cannot be trained. Set model to a hub id or a folder.")
@@ -80,7 +84,7 @@ class EndpointEngine(Engine):
 
     async def find_model(self) -> str:
         if self.model is None:
-            names = [entry["id"] for entry in await self.connection.models()]
+            names = [entry["id"] for entry in await self.connection.models("/models")]
             if len(names) > 1:
                 raise StratagemError(
                     f"{self.connection.url} has several models. Add ::model=NAME to the URL, with "
@@ -94,10 +98,10 @@ class EndpointEngine(Engine):
         steps = [span for span in context if span.sampled]
         if params.role == "answer" and steps and all(span.only_reasoning for span in steps):
             # The cue would pose the whole problem again, and pay for the same thought twice.
-            return Span(role="step", ids=(), finish="length", context_tokens=0)
+            return _NOTHING
         begun = "".join(span.text for span in context[1:])
-        asks_again = bool(begun) and not self.config.continues
-        body = await self._body(context, begun, params, format)
+        asks_again = bool(begun) and not await self._can_continue(context, params, format)
+        body = await self._body(context, begun, asks_again, params, format)
         repeated = len(context[-1].text) // 2 if asks_again and not context[-1].sampled else 0
         cap = params.max_tokens + repeated
         # Reasoning counts against the cap, so a step gets all that is left of its rollout's.
@@ -108,22 +112,21 @@ class EndpointEngine(Engine):
 
         again, read, wrote = self._reasons, 0, 0
         if not again:
-            reply, left_out = await self._ask(body | ({"stop": stops} if stops else {}), cap)
-            self._reasons |= bool(reply and reply.reasoned)
+            sent = body | ({"stop": stops} if stops else {})
+            reply, left_out = await self._completions.create(sent, cap)
+            self._reasons |= reply.reasoned
             # Servers also look for stop strings inside the thought.
-            spoilt = reply and ((reply.cut and roomy > cap) or (stops and reply.only_reasoning))
-            again = bool(reply and reply.reasoned and spoilt)
-            if reply and again:
+            spoilt = (reply.cut and roomy > cap) or bool(stops and reply.only_reasoning)
+            if again := reply.reasoned and spoilt:
                 read, wrote = self._usage(reply, context)
         if again:
-            reply, left_out = await self._ask(body, roomy)
-        if reply is None and len(context) == 1 and params.role == "step":
-            raise StratagemError(
-                f"A problem is too long for the model at {self.connection.url}: "
-                f"{context[0].text[:80]!r}. Leave it out, or use a model with a longer context."
-            )
-        if reply is None:
-            return Span(role="step", ids=(), finish="length", context_tokens=0)
+            reply, left_out = await self._completions.create(body, roomy)
+        if reply.refusal:
+            if not steps and params.role != "answer":
+                self._warn_once(
+                    f"refused {context[0].text[:60]!r}, which gets no reply: {reply.refusal:.300}"
+                )
+            return _NOTHING
 
         if begun and not asks_again and reply.only_reasoning and not reply.cut:
             # A parser that waits for the end of a thought takes a whole continuation for one.
@@ -140,10 +143,12 @@ class EndpointEngine(Engine):
             )
         # An answer that ends by itself is closed as if it had met its stop.
         unsent = (again or "stop" in left_out) and params.role != "answer"
+        # llama.cpp returns the text that it continued.
+        text = remove_echo(begun, reply.text) if asks_again else reply.text.removeprefix(begun)
+        if asks_again and text == reply.text and not context[-1].sampled:
+            text = add_space(begun, text)
         text, finish = reply.ending(
-            without_echo(begun, reply.text) if asks_again else reply.text,
-            params.stop,
-            () if unsent or reply.only_reasoning else stops,
+            text, params.stop, () if unsent or reply.only_reasoning else stops
         )
         if (marks := context[0].marks) and marks.is_open(begun) and reply.reasoning and text:
             # A prefill opened the thought, and its closing mark went with the reasoning.
@@ -161,59 +166,60 @@ class EndpointEngine(Engine):
             context_tokens=read + usage[0],
         )
 
+    async def _can_continue(
+        self, context: Sequence[Span], params: SamplingParams, format: PromptFormat
+    ) -> bool:
+        """Whether to send the reply so far as a prefill. A chat template closes the thought before
+        one, so a guided rollout would not think where an unguided one does."""
+        if not (self.config.continues and context[1].role == "action" and params.role != "answer"):
+            return self.config.continues
+        async with self._probing[asyncio.get_running_loop()]:
+            if not (self._reasons or self._probed):
+                body = await self._body(context[:1], "", False, params, format)
+                reply, _ = await self._completions.create(body, format.max_tokens)
+                self._reasons |= reply.reasoned
+                self._probed = not reply.refusal
+        return not self._reasons
+
     async def _body(
-        self, context: Sequence[Span], begun: str, params: SamplingParams, format: PromptFormat
+        self,
+        context: Sequence[Span],
+        begun: str,
+        asks_again: bool,
+        params: SamplingParams,
+        format: PromptFormat,
     ) -> dict[str, Any]:
-        body = {
-            "model": await self.find_model(),
-            "temperature": params.temperature,
-            "top_p": params.top_p,
-            "seed": params.seed % 2**31,
-            **self._messages(context, begun),
-        }
+        body = {"model": await self.find_model(), **_messages(context, begun, asks_again)}
+        body |= {"temperature": params.temperature, "seed": params.seed % 2**31}
+        if params.temperature and params.top_p not in _UNSENT_TOP_P:
+            body["top_p"] = params.top_p
         if attached := context[0].images:
             at = len(context[0].messages or ()) - 1
             body["messages"] = _with_images(body["messages"], at, attached)
         return body | ({"chat_template_kwargs": format.chat_options} if format.chat_options else {})
 
-    def _messages(self, context: Sequence[Span], begun: str) -> dict[str, Any]:
-        messages = list(context[0].messages or [])
-        reply = {"role": "assistant", "content": begun}
-        if not begun:
-            return {"messages": messages}
-        if self.config.continues:
-            flags = {"continue_final_message": True, "add_generation_prompt": False}
-            return {"messages": [*messages, reply], **flags}
-        if context[-1].sampled:
-            return {"messages": [*messages, reply, _user(worded("continue-reply"))]}
-        opening = worded("begin-reply", opening=context[-1].text.strip())
-        if earlier := begun.removesuffix(context[-1].text):
-            return {"messages": [*messages, reply | {"content": earlier}, _user(opening)]}
-        return {"messages": [*messages[:-1], _user(f"{messages[-1]['content']}\n\n{opening}")]}
-
-    async def _ask(self, body: dict[str, Any], cap: int) -> tuple[Reply | None, tuple[str, ...]]:
-        """The reply, or None if no cap fits the context, and the fields that were left out."""
-        answer, left_out = await self._completions.create(body, cap)
-        try:
-            return None if answer is None else Reply.read(answer), left_out
-        except (KeyError, IndexError, TypeError, AttributeError, ValueError):
-            raise StratagemError(
-                f"{self.connection.url} did not reply with a chat completion. Give the URL of an "
-                "OpenAI-compatible API, which usually ends in /v1."
-            ) from None
-
     def _usage(self, reply: Reply, context: Sequence[Span]) -> tuple[int, int]:
-        if reply.usage:
-            return reply.usage
-        self._warn_once("reports no usage that can be right, so tokens are estimated.")
+        if reply.written is None:
+            self._warn_once("reports no usage that can be right, so tokens are estimated.")
         texts = ("".join(span.text for span in context), reply.reasoning + reply.text)
         read, wrote = (-(-len(text.encode()) // _BYTES_IN_A_TOKEN) for text in texts)
-        return read, wrote
+        return reply.prompt_tokens or read, wrote if reply.written is None else reply.written
 
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            logger.warning("%s %s", self.connection.url, message)
-            self._warned.add(message)
+
+def _messages(context: Sequence[Span], begun: str, asks_again: bool) -> dict[str, Any]:
+    messages = list(context[0].messages or [])
+    reply = {"role": "assistant", "content": begun}
+    if not begun:
+        return {"messages": messages}
+    if not asks_again:
+        flags = {"continue_final_message": True, "add_generation_prompt": False}
+        return {"messages": [*messages, reply], **flags}
+    if context[-1].sampled:
+        return {"messages": [*messages, reply, _user(worded("continue-reply"))]}
+    opening = worded("begin-reply", opening=context[-1].text.strip())
+    if earlier := begun.removesuffix(context[-1].text):
+        return {"messages": [*messages, reply | {"content": earlier}, _user(opening)]}
+    return {"messages": [*messages[:-1], _user(f"{messages[-1]['content']}\n\n{opening}")]}
 
 
 def _user(text: str) -> dict[str, str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
+from unicodedata import east_asian_width
 
 from stratagem.core.trajectory import Finish
 
@@ -13,6 +14,7 @@ _NATURAL_ENDS = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "compl
 _AT_CAP = ("length", "max_tokens")
 # A server without a reasoning parser leaves the thought in the text. The template may open it.
 _INLINE_THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)|(.*?)</think>", re.DOTALL)
+_RUN_TOGETHER = re.compile(r"[\w.,:;!?)][^\s.,:;!?)\]}%'\u2019]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +29,11 @@ class Reply:
     """A finish reason other than a natural end and the cap, such as content_filter."""
     stopped_by: tuple[Any, ...] = ()
     """The stop string or None, from a server that says which it was, as vLLM and SGLang do."""
-    usage: tuple[int, int] | None = None
-    """The tokens read and written. Reasoning is among those written."""
+    prompt_tokens: int | None = None
+    written: int | None = None
+    """Tokens, with those of reasoning. None where the server gives no count that can be right."""
+    refusal: str = ""
+    """What the server said, if it refused this one prompt as too long or as against its rules."""
 
     @classmethod
     def read(cls, body: Any) -> Self:
@@ -45,13 +50,20 @@ class Reply:
         if inline := not thought and _INLINE_THOUGHT.match(text):
             thought, text = (inline[1] or inline[2] or "").strip(), text[inline.end() :]
         hidden = _count(_table(usage.get("completion_tokens_details")).get("reasoning_tokens"))
+        read, wrote, total = (
+            _count(usage.get(f"{part}_tokens")) for part in ("prompt", "completion", "total")
+        )
+        # Gemini counts thinking only in the total.
+        if read is not None and total and total - read > (wrote or 0):
+            hidden, wrote = hidden or wrote is not None, total - read
+        if read is None and usage.get("prompt_tokens"):
+            wrote = None
+        read = None if wrote is None else read
         reasoned = bool(thought.strip() or hidden or (reason in _AT_CAP and not text))
-        read, wrote = map(_count, (usage.get("prompt_tokens") or 0, usage.get("completion_tokens")))
-        tokens = None if read is None or wrote is None else (read, wrote)
         named = tuple(choice[key] for key in ("stop_reason", "matched_stop") if key in choice)
         # The blank line after a thought would meet a stop string.
         text = text.lstrip("\n") if reasoned or inline else text
-        return cls(text, thought, reasoned, cut, broken_by, named, tokens)
+        return cls(text, thought, reasoned, cut, broken_by, named, read, wrote)
 
     @property
     def only_reasoning(self) -> bool:
@@ -69,7 +81,7 @@ class Reply:
         return (f"{text}{named}", "stop") if named in sent else (text, "eos")
 
 
-def without_echo(begun: str, reply: str) -> str:
+def remove_echo(begun: str, reply: str) -> str:
     """Strip the start of `reply` where it repeats the end of `begun`, as chat models often do."""
     begun, bare = begun.rstrip(), reply.lstrip()
     last_line = begun.rpartition("\n")[2].strip()
@@ -78,6 +90,13 @@ def without_echo(begun: str, reply: str) -> str:
         if begun.endswith(bare[:length]):
             return bare[length:]
     return reply
+
+
+def add_space(opening: str, reply: str) -> str:
+    """Put a space before a reply that would run into its opening: a message begins with none."""
+    joint = opening[-1:] + reply[:1]
+    spaceless_script = any(east_asian_width(character) in "WF" for character in joint)
+    return f" {reply}" if _RUN_TOGETHER.fullmatch(joint) and not spaceless_script else reply
 
 
 def _text(content: Any) -> str:
