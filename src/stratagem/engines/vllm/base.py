@@ -48,7 +48,9 @@ class VllmEngine(ABC):
         self.sampled_tokens = 0
         self.version: int | None = None
         self._warned = False
-        self._check = WeightSyncCheck(self)
+        self._check = WeightSyncCheck(
+            self.sample, self.urls, prompter.vocabulary, self.context_length
+        )
         self._logprobs: Logprobs | None = None
         self.forget_cache()
 

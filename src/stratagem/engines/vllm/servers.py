@@ -31,12 +31,9 @@ _NEEDS = {
 class ServerEngine(VllmEngine):
     def __init__(self, prompter: Prompter, config: VllmConfig) -> None:
         self.config = config
+        limits = (_REQUESTS_AT_ONCE, _RETRIES, config.timeout)
         self.servers = [
-            Connection(
-                url.rstrip("/").removesuffix("/v1"),
-                "VLLM_API_KEY",
-                *(_REQUESTS_AT_ONCE, _RETRIES, config.timeout),
-            )
+            Connection(url.rstrip("/").removesuffix("/v1"), "VLLM_API_KEY", *limits)
             for url in config.servers or ()
         ]
         self.engines, self.urls = len(self.servers), [server.url for server in self.servers]

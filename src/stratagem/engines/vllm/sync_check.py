@@ -7,11 +7,10 @@ reply must also change once the trainer's log-probabilities of it do.
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 from stratagem.core import ranks
 from stratagem.core.errors import StratagemError
@@ -20,12 +19,11 @@ from stratagem.core.tasks import all_of, run_sync
 from stratagem.core.training import TrainingSample
 from stratagem.core.trajectory import Span
 
-if TYPE_CHECKING:
-    from stratagem.engines.vllm.base import VllmEngine
-
 logger = logging.getLogger(__name__)
 
 Logprobs = Callable[[Sequence[TrainingSample]], list[list[float]]]
+Sample = Callable[[Sequence[Span], SamplingParams, int], Awaitable[Span]]
+"""Samples from the engine with the given number."""
 
 # Random tokens and a high temperature leave the model unsure, where a change shows most.
 _PROMPT_TOKENS = 160
@@ -42,19 +40,18 @@ class _Reply:
 
 
 class WeightSyncCheck:
-    def __init__(self, sampler: "VllmEngine") -> None:
-        self.sampler = sampler
-        prompter, random = sampler.prompter, Random(0)
-        length = min(_PROMPT_TOKENS, sampler.context_length // 2)
+    def __init__(self, sample: Sample, urls: Sequence[str], vocabulary: int, context: int) -> None:
+        self.sample, self.urls = sample, urls
         # The middle of a vocabulary holds ordinary tokens, with no special ones.
-        middle = range(prompter.vocabulary // 4, prompter.vocabulary // 2)
-        self.prompt = Span(role="prompt", ids=tuple(random.choices(middle, k=length)))
+        middle = range(vocabulary // 4, vocabulary // 2)
+        ids = Random(0).choices(middle, k=min(_PROMPT_TOKENS, context // 2))
+        self.prompt = Span(role="prompt", ids=tuple(ids))
         self._replies: list[_Reply] = []
         self._suspicious = math.inf
         self._tolerance, self._noticeable = _LARGEST_NOISE, _NOTICEABLE
 
     def check(self, logprobs: Logprobs) -> None:
-        spans = ranks.on_rank_zero(self._ask) if self.sampler.urls else self._ask()
+        spans = ranks.on_rank_zero(self._ask) if self.urls else self._ask()
         scores = logprobs([TrainingSample.of((self.prompt, span)) for span in spans])
         replies = list(map(_Reply, spans, scores))
         gaps = [_gap(reply.span.logprobs or (), reply.scores) for reply in replies]
@@ -83,17 +80,17 @@ class WeightSyncCheck:
 
     def _ask(self) -> list[Span]:
         async def ask(engine: int) -> Span:
-            span = await self.sampler.sample([self.prompt], _PARAMS, engine)
+            span = await self.sample([self.prompt], _PARAMS, engine)
             for seed in range(2, 10):
                 if len(span.ids) < _PARAMS.max_tokens // 2:
                     params = replace(_PARAMS, seed=seed)
-                    span = await self.sampler.sample([self.prompt], params, engine)
+                    span = await self.sample([self.prompt], params, engine)
             return span
 
-        return run_sync(all_of(map(ask, range(self.sampler.engines))))
+        return run_sync(all_of(map(ask, range(len(self.urls) or 1))))
 
     def _stale(self, engine: int, evidence: str) -> StratagemError:
-        who = f"The vLLM server at {self.sampler.urls[engine]}" if self.sampler.urls else "vLLM"
+        who = f"The vLLM server at {self.urls[engine]}" if self.urls else "vLLM"
         return StratagemError(
             f"{who} does not hold this run's weights, or its cache is stale: {evidence}. Give each "
             "run a server of its own, started on this model with --logprobs-mode "
