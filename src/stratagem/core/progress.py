@@ -1,13 +1,13 @@
 """Progress on standard error, with the time left."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from stratagem.core.launch import is_follower
 
@@ -22,34 +22,34 @@ def progress(
 ) -> Iterator[Callable[..., None]]:
     """Yields `advance(note, total)`. Draws a bar on a terminal, or else logs now and then.
 
-    Where about `at_once` items are worked on together, the first to end say little of the pace.
+    Where about `at_once` items are worked on together, the first to end say little of the pace,
+    so no time is logged until that many have.
     """
     console = Console(stderr=True)
+    clock = TimeRemainingColumn(elapsed_when_finished=True)
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=20),
         MofNCompleteColumn(),
-        TextColumn("{task.fields[status]}", markup=False),
+        clock,
+        TextColumn("{task.fields[note]}", markup=False),
         console=console,
         disable=not (console.is_terminal or console.is_jupyter) or is_follower(),
         redirect_stdout=False,
         refresh_per_second=1,
+        speed_estimate_period=math.inf,
     )
-    task = bar.add_task(label, total=total, completed=done, status="")
-    started = logged = time.monotonic()
-    advanced = 0
+    bar.add_task(label, total=total, completed=done, note="")
+    task, logged = bar.tasks[0], time.monotonic()
 
     def advance(note: str = "", total: int = total) -> None:
-        nonlocal advanced, logged
-        advanced += 1
-        now, remaining = time.monotonic(), total - done - advanced
-        paid_for = max(advanced, min(at_once, total - done))
-        seconds = (now - started) * (remaining / paid_for if remaining else 1)
-        status = f"{timedelta(seconds=round(seconds))} {'left' if remaining else 'taken'}  {note}"
-        bar.update(task, advance=1, total=total, status=status)
-        if bar.disable and (now - logged > _SECONDS_BETWEEN_LINES or not remaining):
-            logger.info("%s %d/%d  %s", label, done + advanced, total, status.rstrip())
-            logged = now
+        nonlocal logged
+        bar.update(task.id, advance=1, total=total, note=note)
+        if bar.disable and (time.monotonic() - logged > _SECONDS_BETWEEN_LINES or task.finished):
+            known = task.finished or task.completed - done > at_once
+            left = f"{clock.render(task)} {'taken' if task.finished else 'left'}  " if known else ""
+            logger.info("%s", f"{label} {task.completed:.0f}/{total}  {left}{note}".rstrip())
+            logged = time.monotonic()
 
     if bar.disable:
         yield advance
