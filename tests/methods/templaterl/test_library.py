@@ -1,5 +1,4 @@
 import pytest
-import tomlkit
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -196,7 +195,7 @@ def test_a_merge_adds_evidence_and_keeps_apart_actions_that_differ():
         merged(library, library.but(pcc="model"))
 
 
-def test_tables_in_any_order_are_updated_and_only_changed_templates_are_parsed(monkeypatch):
+def test_tables_in_any_order_are_updated():
     tables = (f"[[templates]]  # {n}\nactions = {['a'] * n}\npcc = 1\n" for n in range(1, 40))
     text = "".join(tables) + (
         '[actions."a"]\nprompt = """\n[[templates]]\n"""\n'
@@ -204,7 +203,59 @@ def test_tables_in_any_order_are_updated_and_only_changed_templates_are_parsed(m
     )
     changed = recorded(parse_library(text, ""), [seen("a"), seen(">".join("a" * 39))], 1)
     changed = changed.but(actions={"a": changed.actions["a"].but(max_tokens=7)})
-    parsed, parse = [], tomlkit.parse
-    monkeypatch.setattr(tomlkit, "parse", lambda text: parsed.append(text) or parse(text))
     assert parse_library(as_text(changed, text), "") == changed
-    assert [each.count("pcc") for each in parsed] == [0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new", "line"),
+    [
+        (INLINE, "pcc = 3", 'pcc = "x"', 4),
+        (INLINE, "pcc = 3", "pcx = 3", 4),
+        (INLINE, '"My guess is"', "1", 6),
+        (COMMENTED, "pinned = true", "pinned = 7", 9),
+        (COMMENTED, "pcc = 3\n", "", 13),
+        (COMMENTED, '["guess", "guess"]', '[\n"guess",\n5]', 13),
+        (COMMENTED.replace("\n", "\r\n"), "pcc = 3", "pcc = []", 14),
+        (COMMENTED + '[actions.late]\nprompt = """\npcc = 1"""\nends = true', "ends", "end", 20),
+    ],
+)
+def test_a_mistake_has_its_line_in_any_layout(text, old, new, line):
+    with pytest.raises(StratagemError, match=f"line {line}[,:]"):
+        parse_library(text.replace(old, new), "")
+
+
+@pytest.mark.parametrize("first", [COMMENTED, INLINE, WRITTEN_BY_HAND.rstrip()])
+@pytest.mark.parametrize("second", [COMMENTED, INLINE, COMMENTED.rpartition("\n#")[0]])
+def test_files_of_any_layout_are_merged_with_their_comments(first, second):
+    second = second.replace("guess", "try").replace("# ", "# Second: ")
+    library, _ = merged(parse_library(first, ""), parse_library(second, ""))
+    written = as_text(library, first, second)
+    assert parse_library(written, "") == library
+    lines = (first + "\n" + second).splitlines()
+    assert all(line.partition("#")[2] in written for line in lines)
+
+
+APPENDED = f"""{COMMENTED}
+[actions.late]
+prompt = "Later,"
+
+# Added last.
+[[templates]]
+actions = ["late"]
+pcc = 4
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line"), [('"Later,"', "1", 19), ("pcc = 4", 'pcc = "x"', 24)]
+)
+def test_a_mistake_in_appended_tables_has_its_line(old, new, line):
+    with pytest.raises(StratagemError, match=f"line {line},"):
+        parse_library(APPENDED.replace(old, new), "")
+
+
+def test_appended_tables_are_updated_and_keep_their_comments():
+    changed = recorded(parse_library(APPENDED, ""), [seen("late"), seen("guess")], 1)
+    written = as_text(changed, APPENDED)
+    assert parse_library(written, "") == changed
+    assert "# Added last." in written

@@ -1,12 +1,14 @@
 """Reads and writes a library's TOML file, keeping the user's comments."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import tomllib
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import tomlkit
+from tomlkit.items import AoT, InlineTable, Table
 
 from stratagem.core.config import parse
 from stratagem.core.errors import StratagemError
@@ -22,10 +24,6 @@ _HEADER = """\
 _STRING = re.compile(
     r"(?s)\'{3}.*?\'{3,5}|\"{3}(?:\\.|.)*?\"{3,5}|\"(?:\\.|[^\"\n])*\"|'[^'\n]*'|(#[^\n]*)"
 )
-_HEADER_OR_STRING = re.compile(
-    r"""(?ms)^[ \t]*(?P<brackets>\[\[?)[ \t]*["']?(?P<table>actions|fallbacks|search|templates)"""
-    r"""["']?[ \t]*(?=[.\]])|""" + _STRING.pattern.removeprefix("(?s)")
-)
 
 
 def library_text(path: Path) -> str:
@@ -40,7 +38,9 @@ def load_library(path: Path) -> Library:
 
 
 def parse_library(text: str, place: object) -> Library:
-    return parse(Library, parse_toml(text, FORMAT, place), str(place), locate=partial(_line, text))
+    return parse(
+        Library, parse_toml(text, FORMAT, place), str(place), locate=partial(_find_line, text)
+    )
 
 
 def save_library(library: Library, path: Path, *sources: str) -> None:
@@ -68,14 +68,34 @@ def as_text(library: Library, *sources: str) -> str:
     before = parse_library(first, "") if sources else None
     if library == before and not sources[1:]:
         return first
-    head, blocks = _split(first, before.templates if before else ())
-    document: Any = tomlkit.parse(head)
+    document: Any = tomlkit.parse(first if first.endswith("\n") else f"{first}\n")
     _update(document, _tables(before) if before else {}, _tables(library))
-    if before and "templates" in document:
-        _update_list(document["templates"], before.templates, library.templates)
-        text = tomlkit.dumps(document)
-    else:
-        text = _joined([tomlkit.dumps(document), *_blocks(library.templates, blocks, sources[1:])])
+    if not before:
+        document.add(tomlkit.nl()).add("templates", tomlkit.aot())
+    tables = document["templates"]
+    wanted = {template.name: template for template in library.templates}
+    for at, old in reversed(list(enumerate(before.templates if before else ()))):
+        if new := wanted.pop(old.name, None):
+            _update(tables[at], _table(old), _table(new))
+        else:
+            del tables[at]
+    # The other sources' own tables are taken over, with their comments.
+    donated = {
+        old.name: (table, _table(old))
+        for source in sources[1:]
+        for old, table in zip(
+            parse_library(source, "").templates,
+            tomlkit.parse(f"{source}\n").get("templates", ()),
+            strict=True,
+        )
+        if isinstance(tables, AoT) and isinstance(table, Table)
+    }
+    for name, new in wanted.items():
+        empty = tomlkit.table() if isinstance(tables, AoT) else tomlkit.inline_table()
+        table, written = donated.get(name, (empty, {}))
+        _update(table, written, _table(new))
+        tables.append(table)
+    text = tomlkit.dumps(document)
     kept = set(_comments(text))
     orphans = dict.fromkeys(c for source in sources for c in _comments(source) if c not in kept)
     return text + "".join(f"\n{comment}" for comment in orphans) + "\n" * bool(orphans)
@@ -98,72 +118,7 @@ def _update(table: Any, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
         if isinstance(value, Mapping) and key in table:
             _update(table[key], old.get(key, {}), value)
         elif old.get(key) != value:
-            table[key] = _item(value, inline=isinstance(table, tomlkit.items.InlineTable))
-
-
-class _Block(NamedTuple):
-    """A template, and the text of its `[[templates]]` table."""
-
-    template: Template
-    text: str
-
-
-def _split(text: str, templates: Sequence[Template]) -> tuple[str, dict[str, _Block]]:
-    """A file's text without its template tables, and those by name. tomlkit is slow on a whole
-    file, so it gets only the tables that change."""
-    head, blocks = [], list[str]()
-    headers = [found for found in _HEADER_OR_STRING.finditer(text) if found["table"]]
-    for found, end in zip(headers, [*(h.start() for h in headers[1:]), None], strict=False):
-        piece = text[found.start() : end]
-        if found["table"] != "templates":
-            head.append(piece)
-        elif found["brackets"] == "[[":
-            blocks.append(piece)
-        else:
-            blocks[-1] += piece
-    if not blocks:
-        return text, {}
-    named = {t.name: _Block(t, block) for t, block in zip(templates, blocks, strict=True)}
-    return _joined([text[: headers[0].start()], *head]), named
-
-
-def _blocks(
-    templates: Sequence[Template], own: Mapping[str, _Block], donors: Sequence[str]
-) -> Iterator[str]:
-    """Each template's table: those of `own` in their order, then the others."""
-    known: dict[str, _Block] = {}
-    for text in donors:
-        known |= _split(text, parse_library(text, "").templates)[1]
-    known |= own
-    wanted = {template.name: template for template in templates}
-    for name in [name for name in own if name in wanted] + [n for n in wanted if n not in own]:
-        template, block = wanted[name], known.get(name)
-        if block is None:
-            tables = tomlkit.aot()
-            tables.append(_item(_table(template)))
-            yield "\n" + tomlkit.dumps({"templates": tables})
-        elif block.template == template:
-            yield block.text
-        else:
-            document: Any = tomlkit.parse(block.text)
-            _update(document["templates"][0], _table(block.template), _table(template))
-            yield tomlkit.dumps(document)
-
-
-def _joined(pieces: Sequence[str]) -> str:
-    return "".join(piece if piece.endswith("\n") else f"{piece}\n" for piece in pieces if piece)
-
-
-def _update_list(tables: Any, old: Sequence[Template], new: Sequence[Template]) -> None:
-    """Update templates that are written as one list of inline tables."""
-    wanted = {template.name: template for template in new}
-    for at in reversed(range(len(old))):
-        if not (template := wanted.pop(old[at].name, None)):
-            del tables[at]
-        elif template != old[at]:
-            _update(tables[at], _table(old[at]), _table(template))
-    for template in wanted.values():
-        tables.append(_item(_table(template), inline=True))
+            table[key] = _item(value, inline=isinstance(table, InlineTable))
 
 
 def _item(value: Any, inline: bool = False) -> Any:
@@ -193,20 +148,19 @@ def _comments(text: str) -> list[str]:
     return [found[1].strip() for found in _STRING.finditer(text) if found[1]]
 
 
-def _line(text: str, key: str, cause: str) -> int | None:
-    """The line number of a key such as `templates[2].pcc`, or else of its table."""
+def _find_line(text: str, key: str, cause: str) -> int | None:
+    """The line of a key such as `templates[2].pcc`, or else of its table's first key. No TOML
+    parser keeps positions, so the text is parsed with each key's line number added to its name."""
     key = key or "".join(re.findall(r"^templates\[\d+\]", cause)).replace("]", "].actions")
-    parts = re.findall(r"[^.\[\]]+", key) + re.findall(r"^unknown key '(.*?)'", cause)
-    # Blanked, so that an example's text is not taken for a table.
-    bare = _STRING.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), text)
-    found = None
-    for before, part in zip(["", *parts], parts, strict=False):
-        if part.isdigit() and before == "templates":
-            starts = [*re.finditer(r"\[\[\s*templates", bare)] or [
-                *re.compile(r"\{").finditer(bare, found or 0)
-            ]
-            match = starts[int(part) - 1] if int(part) <= len(starts) else None
-        else:
-            match = re.compile(rf"(?<![\w-]){re.escape(part)}\s*[=.\]]").search(bare, found or 0)
-        found = match.start() if match else found
-    return None if found is None else text.count("\n", 0, found) + 1
+    lines = enumerate(text.split("\n"), 1)
+    numbered = (re.sub(r"(?<=\w)(?=\s*=)", f"-line-{number}", line) for number, line in lines)
+    item: Any = tomllib.loads("\n".join(numbered))
+    found = ""
+    for part in re.findall(r"[^.\[\]]+", key) + re.findall(r"^unknown key '(.*?)'", cause):
+        if isinstance(item, list) and part.isdigit():
+            item = item[int(part) - 1]
+        elif isinstance(item, dict) and item:
+            name = next((n for n in item if n.partition("-line-")[0] == part), None)
+            item, found = item.get(name), name or next(iter(item))
+    found = next(iter(item), found) if key and isinstance(item, dict) else found
+    return int(line[1]) if (line := re.search(r"-line-(\d+)$", found)) else None
