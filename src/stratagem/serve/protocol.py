@@ -1,12 +1,15 @@
 """Requests and replies in OpenAI's shapes."""
 
+import inspect
 import time
 from base64 import b64decode
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 from uuid import uuid4
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from transformers import PreTrainedTokenizerBase
 
 from stratagem.core.problem import Problem
 
@@ -24,6 +27,14 @@ _UNSUPPORTED = (
     "frequency_penalty",
     "presence_penalty",
 )
+# What to send, where pydantic would name only the first type that it tried.
+_FORMS = {
+    "stop": "Give a string, or a list of at most 4, each of 1 to 200 characters.",
+    "content": "Give text, or a list of text parts and of images as data: URLs.",
+    "chat_template_kwargs": "Give an object of booleans, integers and short strings.",
+}
+# These would replace the chat template, or change how it is applied.
+_NOT_VARIABLES = inspect.signature(PreTrainedTokenizerBase.apply_chat_template).parameters
 
 
 class ApiError(Exception):
@@ -79,6 +90,7 @@ class _StreamOptions(_Strict):
 
 
 _Stop = Annotated[str, Field(min_length=1, max_length=200)]
+_Variable = Annotated[str, Field(max_length=2000)]
 
 
 class ChatRequest(_Strict):
@@ -92,7 +104,8 @@ class ChatRequest(_Strict):
     top_p: float | None = Field(default=None, gt=0, le=1)
     seed: int | None = None
     stop: _Stop | Annotated[list[_Stop], Field(max_length=4)] | None = None
-    n: Literal[1] | None = None
+    n: int | None = Field(default=None, ge=1)
+    chat_template_kwargs: dict[str, bool | int | _Variable] | None = None
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
 
@@ -102,20 +115,19 @@ class ChatRequest(_Strict):
             request = cls.model_validate_json(body)
         except ValidationError as error:
             first = error.errors()[0]
-            param = ".".join(map(str, first["loc"][:3])) or None
-            fix = " Content is text, or images as data: URLs." if "content" in first["loc"] else ""
-            raise ApiError(400, f"{param or 'The body'}: {first['msg']}.{fix}", param) from None
+            path = [str(part) for part in first["loc"]]
+            path = path[: 3 if path[:1] == ["messages"] else 1]
+            param, said = ".".join(path) or None, f"{first['msg'].replace('Input', 'It')}."
+            said = _FORMS.get("".join(path[-1:]), said)
+            raise ApiError(400, f"{param or 'The body'}: {said}", param) from None
         extra = request.model_extra or {}
         refused = [name for name in _UNSUPPORTED if extra.get(name)]
-        refused += ["response_format"] * (
-            extra.get("response_format") not in (None, {"type": "text"})
-        )
+        if extra.get("response_format") not in (None, {"type": "text"}):
+            refused.append("response_format")
+        variables = request.chat_template_kwargs or {}
+        refused += [f"chat_template_kwargs.{name}" for name in variables if name in _NOT_VARIABLES]
         if refused:
             raise ApiError(400, f"{refused[0]} is not supported. Leave it out.", refused[0])
-        if request.messages[-1].role != "user":
-            raise ApiError(400, "The last message has to be the user's.", "messages")
-        if any(message.images for message in request.messages[:-1]):
-            raise ApiError(400, "Only the last message may hold images.", "messages")
         return request
 
     @property
@@ -123,12 +135,30 @@ class ChatRequest(_Strict):
         return [self.stop] if isinstance(self.stop, str) else self.stop or []
 
     def problem(self) -> Problem:
-        *earlier, last = self.messages
+        """The chat as a problem. A last message of the assistant's is the start of the reply."""
+        earlier = list(self.messages)
+        prefill = earlier.pop().text if earlier[-1].role == "assistant" else ""
+        if not earlier or (last := earlier.pop()).role != "user":
+            fix = "End with the user's message, or with that and the start of a reply."
+            raise ApiError(400, fix, "messages")
+        if any(message.images for message in self.messages if message is not last):
+            raise ApiError(400, "Only the user's last message may hold images.", "messages")
         system = "\n\n".join(m.text for m in earlier if m.role in ("system", "developer"))
         history = tuple((m.role, m.text) for m in earlier if m.role in ("user", "assistant"))
         return Problem(
-            id="", question=last.text, system=system or None, history=history, images=last.images
+            id="",
+            question=last.text,
+            system=system or None,
+            history=history,
+            images=last.images,
+            prefill=prefill or None,
         )
+
+
+class Choice(NamedTuple):
+    text: str
+    finish: str
+    solution: dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,18 +167,27 @@ class Reply:
     id: str = field(default_factory=lambda: f"chatcmpl-{uuid4().hex}")
     created: int = field(default_factory=lambda: int(time.time()))
 
-    def whole(self, text: str, finish: str, solution: dict[str, Any]) -> dict[str, Any]:
-        message = {"role": "assistant", "content": text}
-        choice = {"index": 0, "message": message, "finish_reason": finish, "logprobs": None}
-        return self._framed("chat.completion", [choice]) | self.accounts(solution)
+    def whole(self, choices: Sequence[Choice]) -> dict[str, Any]:
+        listed = [
+            {"index": index, "finish_reason": choice.finish, "logprobs": None}
+            | {"message": {"role": "assistant", "content": choice.text}}
+            for index, choice in enumerate(choices)
+        ]
+        return self._framed("chat.completion", listed) | self.accounts(choices)
 
-    def chunk(self, delta: dict[str, str] | None, finish: str | None = None) -> dict[str, Any]:
-        choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]
-        return self._framed("chat.completion.chunk", choices)
+    def chunk(
+        self, index: int, delta: dict[str, str] | None, finish: str | None = None
+    ) -> dict[str, Any]:
+        choice = {"index": index, "delta": delta, "finish_reason": finish}
+        return self._framed("chat.completion.chunk", [] if delta is None else [choice])
 
-    def accounts(self, solution: dict[str, Any]) -> dict[str, Any]:
-        """A reply's usage and details. Usage counts every plan, vote and verdict, shown or not."""
-        read, written = (sum(solution[key].values()) for key in ("prompt_tokens", "tokens"))
+    def accounts(self, choices: Sequence[Choice]) -> dict[str, Any]:
+        """The usage, with every plan, vote and verdict, and the details of the first choice."""
+        solution = choices[0].solution
+        read, written = (
+            sum(sum(choice.solution[key].values()) for choice in choices)
+            for key in ("prompt_tokens", "tokens")
+        )
         usage = {
             "prompt_tokens": read,
             "completion_tokens": written,

@@ -1,20 +1,24 @@
 """The thread in which the model works, so that the server answers while it does."""
 
 import asyncio
-import re
 import secrets
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.problem import Problem
+from stratagem.core.seeds import derive_seed
+from stratagem.core.tasks import all_of
 from stratagem.evaluation.config import Setting
+from stratagem.methods.e2c.format import knows_plans
 from stratagem.runs.solver import Solver
-from stratagem.serve.protocol import ApiError, ChatRequest
+from stratagem.serve.protocol import ApiError, ChatRequest, Choice
 from stratagem.serve.relay import Relay, Relayed
 from stratagem.strategies import STRATEGIES, Attempt
 from stratagem.strategies.solution import describe
@@ -34,18 +38,18 @@ class Limits:
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    attempt: Attempt
     strategy: str
-    relay: Relay
+    attempts: list[tuple[Attempt, Relay]]
+    """One for each choice."""
 
-    async def run(self) -> dict[str, Any]:
-        outcome = await STRATEGIES[self.strategy].write(self.attempt)
-        solution = describe(self.attempt, outcome, self.strategy)
-        self.relay.finish(solution["response"])
-        return solution
+    async def run(self) -> list[Choice]:
+        return await all_of(self._write(*each) for each in self.attempts)
 
-    def finish_reason(self, solution: dict[str, Any]) -> str:
-        return "length" if solution["truncated"] and not self.relay.stopped else "stop"
+    async def _write(self, attempt: Attempt, relay: Relay) -> Choice:
+        solution = describe(attempt, await STRATEGIES[self.strategy].write(attempt), self.strategy)
+        relay.finish(solution["response"])
+        finish = "length" if solution["truncated"] and not relay.stopped else "stop"
+        return Choice(relay.text, finish, solution)
 
 
 class Worker(Solver):
@@ -71,19 +75,31 @@ class Worker(Solver):
         """Schedule `program` on the worker's loop. Cancelling the future cancels its sampling."""
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(program, self._loop))
 
-    async def prepare(self, request: ChatRequest, send: Callable[[str], None]) -> Job:
+    async def prepare(self, request: ChatRequest, send: Callable[[int, str], None]) -> Job:
+        """Check a request. `send` gets each new piece of text, after its choice's index."""
+        writer, format = self.tools.writer, self.tools.writer.prompter.format
+        cap = request.max_completion_tokens or request.max_tokens or format.max_tokens
+        options = format.chat_options | (request.chat_template_kwargs or {})
         try:
             setting, problem = self._requested(request), await self._checked(request)
+            prompter = writer.prompter.but(
+                max_tokens=min(cap, format.max_tokens), chat_options=options
+            )
         except StratagemError as error:
             raise ApiError(400, str(error).removeprefix("Options, ")) from None
-        writer, relay = self.tools.writer, Relay(send, request.stops)
-        if cap := request.max_completion_tokens or request.max_tokens:
-            writer = replace(writer, prompter=writer.prompter.but(max_tokens=cap))
-        if not STRATEGIES[setting.strategy].takes_budget:
-            writer = replace(writer, sampler=Relayed(writer.sampler, relay))
+        prefill = prompter.begin(problem).response if problem.prefill else ""
+        # A plan that is asked for in words has a chat of its own.
+        roles = ["step", "execution", "answer", *(["plan"] if knows_plans(prompter) else [])]
+        streams = not STRATEGIES[setting.strategy].takes_budget
         seed = secrets.randbits(63) if request.seed is None else request.seed
-        attempt = self._attempt(problem, setting, replace(self.tools, writer=writer), seed)
-        return Job(attempt, setting.strategy, relay)
+        attempts = []
+        for index in range(request.n or 1):
+            relay = Relay(partial(send, index), request.stops, prefill)
+            sampler = Relayed(writer.sampler, relay, roles, streams)
+            tools = replace(self.tools, writer=replace(writer, sampler=sampler, prompter=prompter))
+            own_seed = derive_seed(seed, index) if index else seed
+            attempts.append((self._attempt(problem, setting, tools, own_seed), relay))
+        return Job(setting.strategy, attempts)
 
     async def _checked(self, request: ChatRequest) -> Problem:
         """A request's problem. Long ones are tokenised in turn, outside the model's thread."""
@@ -95,16 +111,27 @@ class Worker(Solver):
 
     def _requested(self, request: ChatRequest) -> Setting:
         """The setting that a request asks for, in its fields or as model=NAME:STRATEGY@BUDGET."""
-        named = re.search(r"(?:^|:)([a-z-]+)(?:@(\d{1,9}))?$", request.model or "")
-        if named and named[1] not in STRATEGIES and not named[2]:
-            named = None
-        strategy = request.strategy or (named[1] if named else self.default.strategy)
+        named, budget = self._read_model(request.model or self.name)
+        budget = request.budget or budget
+        strategy = request.strategy or named or self.default.strategy
         if strategy == "greedy" and request.temperature and not (request.strategy or named):
             strategy = "sample"
-        budget = request.budget or (int(named[2]) if named and named[2] else None)
-        if budget and budget > self.limits.budget:
-            message = f"The budget may be at most {self.limits.budget}. Lower it."
-            raise ApiError(400, message, "budget")
         sampling = {"temperature": request.temperature, "top_p": request.top_p}
         setting = self._setting(strategy, budget, **sampling)
-        return setting._replace(budget=min(setting.budget, self.limits.budget))
+        if not budget:
+            setting = setting._replace(budget=min(setting.budget, self.limits.budget))
+        if max(setting.budget * (request.n or 1), budget or 0) > self.limits.budget:
+            message = f"The budget, times n, may be at most {self.limits.budget}. Lower it."
+            raise ApiError(400, message, "budget")
+        return setting
+
+    def _read_model(self, model: str) -> tuple[str | None, int | None]:
+        """The strategy, perhaps misspelt, and budget in a name. Clients send any name at all."""
+        name, _, suffix = model.rpartition(":")
+        strategy, at, budget = suffix.partition("@")
+        near = get_close_matches(strategy.lower()[:40], STRATEGIES, cutoff=0.85)
+        if model == self.name or not (name == self.name or near or budget.isdecimal()):
+            return None, None
+        if at and not (budget.isdecimal() and len(budget) < 10):
+            raise ApiError(400, "Write the model as NAME:STRATEGY@BUDGET, with a number.", "model")
+        return strategy, int(budget) if at else None
