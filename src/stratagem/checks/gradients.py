@@ -47,7 +47,7 @@ def random_group(
         for n, size in enumerate(replies, 100 * seed + 1)
     ]
     asked = Span(role="prompt", ids=setting.tokens(prompt, 100 * seed))
-    samples = (TrainingSample.of((asked, span), (-1.0) ** n) for n, span in enumerate(spans))
+    samples = (TrainingSample.of((asked, span), pg=(-1.0) ** n) for n, span in enumerate(spans))
     return [replace(sample, scale=1 / sum(replies)) for sample in samples]
 
 
@@ -57,7 +57,8 @@ def _compared(setting: Setting, samples: Sequence[TrainingSample], config: RLCon
         factors = (sum(1 + (rank + n) % 3 for rank in over) for n in range(len(samples)))
         pairs = zip(samples, factors, strict=True)
         return [
-            replace(sample, advantages=[a * by for a in sample.advantages]) for sample, by in pairs
+            replace(sample, weights={"pg": [a * by for a in sample.weights["pg"]]})
+            for sample, by in pairs
         ]
 
     own, summed = weighed([ranks.rank()]), weighed(range(ranks.size()))

@@ -25,7 +25,7 @@ def gradients(model: Any, samples: Sequence[TrainingSample]) -> dict[str, Tensor
     """The gradients of the on-policy policy-gradient loss, by parameter name."""
     with _checkpointed(model):
         for sample in samples:
-            (-sample.advantages[0] * sample.scale * _logprobs(model, sample).sum()).backward()
+            (-sample.weights["pg"][0] * sample.scale * _logprobs(model, sample).sum()).backward()
     return {name: parameter.grad for name, parameter in model.named_parameters()}
 
 

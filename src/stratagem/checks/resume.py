@@ -78,7 +78,7 @@ def _recipe(setting: Setting, folder: Path) -> dict[str, Any]:
         "model": str(folder / "model"),
         "prompt": {"instruction": "", "answer_cue": "", "max_tokens": 12},
         "engine": {"device": setting.engine.device, "dtype": setting.engine.dtype},
-        "stages": {"rl": stage | {"lr": 1e-3, "schedule": "constant", "warmup": 0}},
+        "stages": {"rl": stage | {"lr": 1e-3, "schedule": "constant", "warmup": 0, "keep": "last"}},
     }
 
 

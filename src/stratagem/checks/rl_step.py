@@ -23,7 +23,7 @@ from stratagem.core.training import Metrics, TrainingSample
 from stratagem.core.trajectory import Span
 from stratagem.methods.plain import Plain
 from stratagem.models.devices import EngineConfig
-from stratagem.stages.context import StageContext
+from stratagem.stages.base import StageContext
 from stratagem.stages.rl import RLStage
 from stratagem.stages.rl_loop import RLLoop
 from stratagem.trainer.config import LoraConfig

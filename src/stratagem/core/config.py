@@ -31,8 +31,8 @@ class Config(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
         for key in values if isinstance(values, Mapping) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key '{key}'. {suggest(key, cls.model_fields)}")
+            if key not in (known := [f.alias or name for name, f in cls.model_fields.items()]):
+                raise ValueError(f"unknown key '{key}'. {suggest(key, known)}")
         return values
 
     def but(self, **changes: Any) -> Self:
@@ -40,6 +40,14 @@ class Config(BaseModel):
 
 
 C = TypeVar("C", bound=Config)
+
+
+def dotted_keys(kind: type[Config], prefix: str = "") -> list[str]:
+    keys = []
+    for name, field in kind.model_fields.items():
+        key, nested = prefix + (field.alias or name), isinstance(field.default, Config)
+        keys += dotted_keys(type(field.default), f"{key}.") if nested else [key]
+    return keys
 
 
 def parse(

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from stratagem.core.errors import StratagemError
+from stratagem.core.seeds import fingerprint
 from stratagem.core.training import Weights
-from stratagem.core.trajectory import Role, Span, context_ids
+from stratagem.core.trajectory import UNKNOWN_ID, Role, Span, context_ids
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,6 +34,14 @@ class SamplingParams:
                 f"Cannot sample with {self}. Use a temperature of 0 or more, a top_p above 0 and "
                 "at most 1, and no empty stop string."
             )
+
+
+def request_key(context: Sequence[Span], params: SamplingParams) -> str:
+    """What identifies a request to a sampler that caches: its tokens, or an endpoint's text."""
+    ids = context_ids(context)
+    texts = [span.text for span in context] if not ids or UNKNOWN_ID in ids else None
+    settings = params.max_tokens, params.seed, params.temperature, params.top_p, params.stop
+    return fingerprint(texts or ids, settings)
 
 
 class Sampler(Protocol):
@@ -97,11 +106,11 @@ class Memo:
     """A sampler that answers a repeated request without sampling it again."""
 
     sampler: Sampler
-    _spans: dict[Hashable, asyncio.Task[Span]] = field(default_factory=dict)
+    _spans: dict[str, asyncio.Task[Span]] = field(default_factory=dict)
 
     async def sample(self, context: Sequence[Span], params: SamplingParams) -> Span:
         decisive = params if params.temperature else replace(params, seed=0, top_p=1.0)
-        key = context_ids(context), "".join(span.text for span in context), decisive
+        key = request_key(context, decisive)
         if key not in self._spans:
             self._spans[key] = asyncio.create_task(self.sampler.sample(context, params))
         return await self._spans[key]

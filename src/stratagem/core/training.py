@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
 from stratagem.core.images import Images
 from stratagem.core.trajectory import Span
@@ -14,11 +15,13 @@ if TYPE_CHECKING:
 
 Metrics = dict[str, Any]
 
+LossTerm = Literal["pg", "ce", "kl"]
+"""Policy gradient, cross-entropy, and the KL divergence from the stage's first model."""
+
 
 @dataclass(slots=True)
 class TrainingSample:
-    """One sequence to train on, for RL or SFT. Lists after `images` have one entry for each
-    trained token.
+    """One sequence to train on. Lists after `images` have one entry for each trained token.
 
     Targets are not the input shifted by one: an end-of-turn token inside a rollout is trained on,
     but is not part of the input.
@@ -30,7 +33,8 @@ class TrainingSample:
     """The input position whose logits predict the token."""
     target_ids: list[int] = field(default_factory=list)
     temperatures: list[float] = field(default_factory=list)
-    advantages: list[float] = field(default_factory=list)
+    weights: dict[LossTerm, list[float]] = field(default_factory=dict)
+    """Each token's weight in each loss term; for `pg`, its advantage. SFT has only `ce`."""
     engine_logprobs: list[float] = field(default_factory=list)
     """As the engine sampled it; NaN for injected text."""
     policy_versions: list[int | None] = field(default_factory=list)
@@ -38,36 +42,68 @@ class TrainingSample:
     old_logprobs: list[float] = field(default_factory=list)
     """Set by the trainer, for mini-batches after the first of a step."""
     reference_logprobs: list[float] = field(default_factory=list)
-    """Set by the trainer, for a KL penalty."""
+    """Set by the trainer, for the KL term."""
     scale: float = 1.0
     """Set by the trainer: the sample's share of the loss, which no later split changes."""
-
-    imitation: list[float] = field(default_factory=list)
-    """The weight of the token's log-likelihood; none for any token if empty."""
+    prompt_length: int = 0
 
     @classmethod
-    def of(cls, spans: Sequence[Span], advantage: float = 0.0, imitation: float = 0.0) -> Self:
-        """Flatten a trajectory's spans. Each span's weight multiplies its tokens' advantage.
-        `imitation` weighs the likelihood of the response, with its action prompts and cues."""
-        sample = cls([], spans[0].images)
-        first = next((n for n, s in enumerate(spans) if s.weight or s.role == "action"), len(spans))
-        taught = [imitation * (n >= first and s.role != "prompt") for n, s in enumerate(spans)]
-        for span, own, following in zip(spans, taught, [*taught[1:], 0.0], strict=True):
+    def of(
+        cls,
+        spans: Sequence[Span],
+        *,
+        pg: float | None = None,
+        ce: float | Sequence[float] = 0.0,
+        kl: float = 0.0,
+    ) -> Self:
+        """Flatten a trajectory's spans.
+
+        The advantage `pg`, and `ce`, are multiplied by each span's weight, unless `ce` gives a
+        weight for each span. `kl` applies to every trained token. The environment's spans are
+        never trained.
+        """
+        taught = list(ce) if isinstance(ce, Sequence) else [ce * span.weight for span in spans]
+        sample = cls([], spans[0].images, prompt_length=len(spans[0].ids))
+        terms: dict[LossTerm, list[float]] = {"pg": [], "ce": [], "kl": []}
+        for at, (span, following) in enumerate(zip_longest(spans, spans[1:])):
             start, versions = len(sample.input_ids), span.versions
-            # An end of turn would compete for its place with the prompt that is taught there.
-            end = len(span.context_ids if following else span.ids)
+            read = span.ids_before(following)
+            # Skip the EOS target when the next span is taught: one position predicts both.
+            targets = read if following and taught[at + 1] else span.ids
+            trained = span.author != "environment" and (span.weight or taught[at])
             # Nothing predicts the very first token.
-            for at in range(not start, end) if span.weight or own else ():
-                sample.imitation.append(own)
-                sample.positions.append(start + at - 1)
-                sample.target_ids.append(span.ids[at])
+            for place in range(not start, len(targets)) if trained else ():
+                sample.positions.append(start + place - 1)
+                sample.target_ids.append(span.ids[place])
                 sample.temperatures.append(span.temperature or 1.0)
-                sample.advantages.append(advantage * span.weight)
-                sample.engine_logprobs.append(span.logprobs[at] if span.logprobs else math.nan)
-                sample.policy_versions.append(versions[at])
-            sample.input_ids += span.context_ids
+                sample.engine_logprobs.append(span.logprobs[place] if span.logprobs else math.nan)
+                sample.policy_versions.append(versions[place])
+                terms["pg"].append((pg or 0.0) * span.weight)
+                terms["ce"].append(taught[at])
+                terms["kl"].append(kl)
+            sample.input_ids += read
         del sample.input_ids[sample.positions[-1] + 1 if sample.positions else 0 :]
+        sample.weights = {
+            t: w for t, w in terms.items() if any(w) or (t == "pg" and pg is not None)
+        }
         return sample
+
+    def with_prompt(self, prompt: Span) -> Self:
+        """The same targets after another prompt, such as the bare one in place of a guided one.
+
+        The engine's log-probabilities stay, and importance sampling corrects a policy gradient.
+        """
+        shift = len(prompt.ids) - self.prompt_length
+        return replace(
+            self,
+            input_ids=[*prompt.ids, *self.input_ids[self.prompt_length :]],
+            images=prompt.images,
+            positions=[position + shift for position in self.positions],
+            policy_versions=[
+                version if version is None else -1 for version in self.policy_versions
+            ],
+            prompt_length=len(prompt.ids),
+        )
 
 
 class Weights(Protocol):

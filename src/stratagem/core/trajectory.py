@@ -1,7 +1,8 @@
 """A trajectory is a list of spans. Ids are kept as sampled and never rebuilt from text."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal
 
 from stratagem.core.problem import Problem
@@ -11,14 +12,20 @@ if TYPE_CHECKING:
     from stratagem.core.images import Images
 
 Role = Literal[
-    "prompt", "action", "step", "plan", "execution", "cue", "answer",
+    "prompt", "action", "step", "plan", "execution", "cue", "answer", "observation",
     "judge", "merge", "revision", "count", "mining",
 ]  # fmt: skip
+Author = Literal["policy", "guidance", "environment"]
 Finish = Literal["eos", "stop", "length"]
 Messages = list[dict[str, str]]
 
 UNKNOWN_ID = -1
 """Stands for each token of a chat endpoint's reply, of which only the number is known."""
+
+_STORED_IF_SET = (
+    *("action", "weight", "finish", "entropy"),
+    *("reasoning", "only_reasoning", "left_out", "context_tokens"),
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,18 +69,26 @@ class Span:
         return self.logprobs is not None or self.finish is not None
 
     @property
+    def author(self) -> Author:
+        """Who wrote it. Only the policy's spans get a policy gradient. Guidance, which is text that
+        we inject, can be imitated. The environment's spans are neither trained on nor graded."""
+        if self.role in ("prompt", "observation"):
+            return "environment"
+        return "policy" if self.sampled else "guidance"
+
+    @property
     def versions(self) -> tuple[int | None, ...]:
         """The version of the weights that sampled each token."""
         return self.token_versions[: len(self.ids)] or (self.policy_version,) * len(self.ids)
 
-    @property
-    def context_ids(self) -> tuple[int, ...]:
-        """The ids that later spans are conditioned on.
+    def ids_before(self, following: "Span | None") -> tuple[int, ...]:
+        """The ids that `following` is conditioned on.
 
-        An end-of-turn token is trained on, but is left out here: text after it would lie outside
-        the turn or, for a base model, in a new document.
+        An end-of-turn token stays only if the environment speaks next. Where we go on with the
+        reply, text after that token would lie outside the turn.
         """
-        return self.ids[:-1] if self.finish == "eos" else self.ids
+        ends_turn = following is not None and following.author == "environment"
+        return self.ids[:-1] if self.finish == "eos" and not ends_turn else self.ids
 
     def joined(self, more: "Span") -> "Span":
         """This sampled span, with one that was sampled right after it."""
@@ -87,27 +102,31 @@ class Span:
             token_versions=self.token_versions and self.versions + more.versions,
         )
 
-    def record(self) -> dict[str, Any]:
+    def record(self, exact: bool = False) -> dict[str, Any]:
+        """As JSON values. Logs round the log-probabilities; resuming needs them `exact`."""
         record: dict[str, Any] = {"role": self.role, "text": self.text}
-        if self.ids and self.ids[0] != UNKNOWN_ID:
+        if self.ids and (exact or self.ids[0] != UNKNOWN_ID):
             record["ids"] = self.ids
-        if self.reasoning:
-            record["reasoning"] = self.reasoning
-        if self.only_reasoning:
-            record["only_reasoning"] = True
-        if self.action:
-            record["action"] = self.action
         if self.logprobs is not None:
-            record["logprobs"] = [round(value, 4) for value in self.logprobs]
+            record["logprobs"] = [value if exact else round(value, 4) for value in self.logprobs]
         if self.token_versions:
             record["versions"] = self.versions
         if self.sampled:
             record |= {"temperature": self.temperature, "finish": self.finish}
-        return record
+        return record | {name: value for name in _STORED_IF_SET if (value := getattr(self, name))}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Span":
+        values: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
+        versions = values.pop("versions", ())
+        oldest = next(iter(versions), None)
+        return cls(**{"ids": (), **values}, token_versions=versions, policy_version=oldest)
 
 
 def context_ids(spans: Iterable[Span]) -> tuple[int, ...]:
-    return tuple(token for span in spans for token in span.context_ids)
+    """The ids that the model reads before it continues these spans."""
+    pairs = pairwise([*spans, None])
+    return tuple(token for span, following in pairs if span for token in span.ids_before(following))
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +135,7 @@ class Trajectory:
     spans: tuple[Span, ...]
     template: str | None = None
     truncated: bool = False
-    """The last step was cut by a token cap, or the context ran out."""
+    """It reached the rollout's token cap, or the context ran out."""
     plan: str | None = None
     """The plan that was carried out, where the prompt holds it and the response does not."""
 
@@ -125,7 +144,7 @@ class Trajectory:
 
     @property
     def response(self) -> str:
-        return "".join(span.text for span in self.spans if span.role != "prompt")
+        return "".join(span.text for span in self.spans if span.author != "environment")
 
     @property
     def reply(self) -> str:

@@ -12,6 +12,8 @@ from stratagem.methods.writer import Writer
 class Method(ABC):
     """A way to generate rollouts. Write it for one: the sampler batches concurrent calls."""
 
+    default_rewards: tuple[str, ...] = ("answer",)
+
     def __init__(self, writer: Writer) -> None:
         self.writer = writer
 
@@ -39,6 +41,10 @@ class Method(ABC):
 
     def restore(self, state: dict[str, Any]) -> None:  # noqa: B027
         """Load what `state` returned."""
+
+    def finish(self) -> dict[str, Any]:
+        """Called once training has ended. Returns what the stage adds to its results."""
+        return {}
 
     def metrics(self) -> dict[str, float]:
         """Extra metrics to log with each training step."""

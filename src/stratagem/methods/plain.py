@@ -1,18 +1,16 @@
 """Unguided rollouts: the baseline."""
 
+from stratagem.core.plan_tags import knows_plans, open_plan
 from stratagem.core.problem import Problem
 from stratagem.core.trajectory import Trajectory
 from stratagem.methods.base import Method
-from stratagem.methods.e2c.format import knows_plans
-from stratagem.methods.e2c.planner import Planner
 from stratagem.methods.writer import Writer
 
 
 def begin_chain(writer: Writer, problem: Problem) -> Trajectory:
     """Start a trajectory, with the opening plan tag if the model was trained on plans."""
-    if knows_plans(writer.prompter):
-        return Planner(writer).opened(problem)
-    return writer.start(problem)
+    begun = writer.start(problem)
+    return open_plan(begun, writer.prompter) if knows_plans(writer.prompter) else begun
 
 
 class Plain(Method):

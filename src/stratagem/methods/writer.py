@@ -58,9 +58,10 @@ class Writer:
         room = self.room(opened)
         if room <= 0:
             return replace(trajectory, truncated=True)
-        span = await self._sample(opened, seed, min(room, max_tokens or room), stop, role)
-        span = replace(span, action=action)
-        return replace(opened.extended(span), truncated=span.finish == "length")
+        cap = min(room, max_tokens or room)
+        span = replace(await self._sample(opened, seed, cap, stop, role), action=action)
+        # A step that ends at its own, lower cap does not truncate the rollout.
+        return replace(opened.extended(span), truncated=span.finish == "length" and cap == room)
 
     def in_thought(self, trajectory: Trajectory) -> Trajectory:
         """Go into the model's thought: open it, or take back the mark at which a step stopped."""

@@ -1,10 +1,10 @@
 """Tells a collapse of the reward from the noise of small batches."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _WINDOW = 5
 _RECENT = (3, 5, 10)
@@ -21,16 +21,15 @@ class Collapse(NamedTuple):
     now: float
 
 
-def find_collapse(
-    rewards: Sequence[float], batch: int, cut_off: Sequence[float] = ()
-) -> Collapse | None:
+def find_collapse(steps: Sequence[Mapping[str, Any]], batch: int) -> Collapse | None:
     """Whether the last steps' mean rewards are under half of an earlier peak, beyond the noise of
     `batch` problems a step. Rewards are scaled into 0 to 1, where their variance is bounded.
 
-    `cut_off` is each step's share of rollouts that reached the cap. A model that begins to loop
-    spends a budget of tokens in a step or two, so one such step is evidence enough.
+    A model that begins to loop spends a budget of tokens in a step or two, so one step in which
+    most rollouts reach the cap is evidence enough.
     """
-    low, high = min(0.0, *rewards), max(1.0, *rewards)
+    rewards, cut_off = ([step[key] or 0.0 for step in steps] for key in ("reward", "truncated"))
+    low, high = min([0.0, *rewards]), max([1.0, *rewards])
     sums = [0.0, *accumulate((reward - low) / (high - low) for reward in rewards)]
     last = len(rewards)
 

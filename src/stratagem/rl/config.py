@@ -38,6 +38,9 @@ class RolloutConfig(Config):
     """Compare a rollout with all of its problem's, or with those of its own template."""
     mask_truncated: bool = False
     """Leave truncated rollouts out of the loss. They still count in the baseline."""
+    truncated_reward: float = Field(default=0.5, ge=0, le=1)
+    """The share of a positive reward that a rollout keeps if it reached the cap. The answer cue
+    lets such a rollout be right, and at 1 a model can learn never to stop."""
     imitation: float = Field(default=0.0, ge=0)
     """The weight of a log-likelihood term on right rollouts, action prompts included."""
     resample: int = Field(default=0, ge=0)

@@ -14,13 +14,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
-from stratagem.core.sampler import SamplingParams, TrainingEngine
-from stratagem.core.seeds import fingerprint
-from stratagem.core.trajectory import Span, context_ids
+from stratagem.core.sampler import SamplingParams, TrainingEngine, request_key
+from stratagem.core.trajectory import Span
 
 T = TypeVar("T")
-
-_STORED = ("role", "ids", "text", "logprobs", "temperature", "entropy", "finish", "token_versions")
 
 
 class Place(NamedTuple):
@@ -31,12 +28,12 @@ class Place(NamedTuple):
 
 
 Programs = Mapping[Place, Callable[[], Awaitable[Any]]]
-"""What writes each group's rollouts."""
+"""For each group, the function that samples its rollouts."""
 
 
 @dataclass(slots=True)
 class _Replay:
-    """One run of a group's program."""
+    """The spans that one run of a group's program can reuse, and the requests it has made."""
 
     spans: dict[str, Span]
     ahead: bool
@@ -64,7 +61,7 @@ class Lookahead:
     async def sample(self, context: Sequence[Span], params: SamplingParams) -> Span:
         if not (replay := _replay.get()):
             return await self.engine.sample(context, params)
-        request = _key(context, params)
+        request = request_key(context, params)
         key = f"{request}-{replay.asked[request]}"
         replay.asked[request] += 1
         span = replay.spans.get(key)
@@ -80,7 +77,7 @@ class Lookahead:
     async def write(self, place: Place, program: Callable[[], Awaitable[T]]) -> T:
         """Run the program of a group of this step, from what has been sampled for it."""
         replay = _Replay(self._spans.pop(place, {}), ahead=False)
-        written = await _within(replay, program)
+        written = await _run_as_group(replay, program)
         self.discarded_tokens += sum(
             len(span.ids)
             for key, span in replay.spans.items()
@@ -89,7 +86,9 @@ class Lookahead:
         )
         return written
 
-    async def beside(self, work: Awaitable[T], later: Programs, at_once: bool = False) -> T:
+    async def run_with_prefetch(
+        self, work: Awaitable[T], later: Programs, at_once: bool = False
+    ) -> T:
         """Await `work`, and sample for `later` groups until it ends. Unless `at_once`, they wait
         for its first request, so that they queue behind it and never run alone."""
         self._running, self._idle, self._busy = asyncio.Event(), asyncio.Event(), 0
@@ -97,7 +96,9 @@ class Lookahead:
         if at_once:
             self._running.set()
         tasks = [
-            asyncio.ensure_future(_within(_Replay(self._spans.setdefault(at, {}), True), program))
+            asyncio.ensure_future(
+                _run_as_group(_Replay(self._spans.setdefault(at, {}), True), program)
+            )
             for at, program in later.items()
         ]
         try:
@@ -125,7 +126,7 @@ class Lookahead:
         ended.set_running_or_notify_cancel()
 
         async def sample() -> None:
-            await self.beside(asyncio.wrap_future(ended), later, at_once=True)
+            await self.run_with_prefetch(asyncio.wrap_future(ended), later, at_once=True)
 
         with ThreadPoolExecutor(1, "lookahead") as thread:
             sampling = thread.submit(lambda: asyncio.run(sample()))
@@ -137,7 +138,7 @@ class Lookahead:
 
     def state(self) -> list[dict[str, Any]]:
         return [
-            {**place._asdict(), "key": key, **{name: getattr(span, name) for name in _STORED}}
+            {**place._asdict(), "key": key, "span": span.record(exact=True)}
             for place, spans in self._spans.items()
             for key, span in spans.items()
         ]
@@ -146,10 +147,8 @@ class Lookahead:
         """Load the spans of this rank's `slots` from all ranks' states."""
         self._spans = {}
         for each in (each for each in state if each["slot"] in slots):
-            values: Any = {n: tuple(v) if isinstance(v := each[n], list) else v for n in _STORED}
-            oldest = next(iter(values["token_versions"]), None)
             spans = self._spans.setdefault(Place(each["step"], each["slot"]), {})
-            spans[each["key"]] = Span(**values, weight=1.0, policy_version=oldest)
+            spans[each["key"]] = Span.from_record(each["span"])
 
     async def _resume(
         self, context: Sequence[Span], params: SamplingParams, begun: Span | None
@@ -168,15 +167,10 @@ class Lookahead:
         return replace(span, role=params.role, token_versions=versions, policy_version=oldest)
 
 
-async def _within(replay: _Replay, program: Callable[[], Awaitable[T]]) -> T:
+async def _run_as_group(replay: _Replay, program: Callable[[], Awaitable[T]]) -> T:
     """Run `program` so that its requests, and those of the tasks it starts, are the group's."""
     before = _replay.set(replay)
     try:
         return await program()
     finally:
         _replay.reset(before)
-
-
-def _key(context: Sequence[Span], params: SamplingParams) -> str:
-    settings = params.max_tokens, params.seed, params.temperature, params.top_p, params.stop
-    return fingerprint(context_ids(context), settings)

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from stratagem.methods.e2c.format import has_tags, sections
-from stratagem.rl.rollouts import Rollout
+from stratagem.methods.rollouts import Rollout
 
 
 class Summary(NamedTuple):
@@ -19,13 +18,12 @@ class Summary(NamedTuple):
     truncated: bool
     sampled: list[tuple[str, int, float]]
     """The role, length and summed entropy of each sampled span."""
-    plan: tuple[bool, float] | None
-    """Whether it is well formed, and its adherence."""
+    figures: dict[str, float]
+    """Further figures, such as whether its plan is well formed. A missing one counts as 0."""
 
 
-def summary(rollout: Rollout) -> Summary:
+def summarize(rollout: Rollout, figures: dict[str, float]) -> Summary:
     written = rollout.trajectory
-    found = sections(written) if has_tags(written.response) else None
     return Summary(
         rollout.reward,
         rollout.rewards,
@@ -33,11 +31,11 @@ def summary(rollout: Rollout) -> Summary:
         written.template,
         written.truncated,
         [(span.role, len(span.ids), span.entropy or 0.0) for span in written.spans if span.sampled],
-        (found.well_formed, found.adherence) if found else None,
+        figures,
     )
 
 
-def describe(groups: Sequence[Sequence[Summary]]) -> dict[str, Any]:
+def rollout_metrics(groups: Sequence[Sequence[Summary]]) -> dict[str, Any]:
     rollouts = [rollout for group in groups for rollout in group]
     sampled = [span for each in rollouts for span in each.sampled]
     hits = defaultdict(list)
@@ -45,15 +43,14 @@ def describe(groups: Sequence[Sequence[Summary]]) -> dict[str, Any]:
         if rollout.template:
             hits[rollout.template].append(rollout.status == "correct")
     errors = fmean(each.status == "error" for each in rollouts)
-    plans = [each.plan for each in rollouts if each.plan]
-    shares = (sum(values) / len(rollouts) for values in zip(*plans, strict=True))
+    named = dict.fromkeys(name for each in rollouts for name in each.figures)
     return {
         "reward": _mean(each.reward for each in rollouts),
         "rewards": {
             name: _mean(each.rewards[name] for each in rollouts) for name in rollouts[0].rewards
         },
         "accuracy": fmean(each.status == "correct" for each in rollouts),
-        **dict(zip(("well_formed", "adherence"), shares, strict=False)),
+        **{name: fmean(each.figures.get(name, 0) for each in rollouts) for name in named},
         "templates": {
             name: {"rollouts": len(found), "hit_rate": fmean(found)}
             for name, found in sorted(hits.items())

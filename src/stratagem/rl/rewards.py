@@ -3,7 +3,7 @@
 import logging
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from itertools import takewhile
 from typing import NamedTuple
@@ -12,16 +12,13 @@ from stratagem.core.errors import StratagemError, suggest
 from stratagem.core.interrupts import OutOfTime, call_with_limit
 from stratagem.core.prompts import Prompter
 from stratagem.core.trajectory import Trajectory
-from stratagem.methods.e2c.format import sections
-from stratagem.methods.e2c.steps import has_calculation
+from stratagem.methods.rollouts import Rollout
 from stratagem.rl.config import RolloutConfig
-from stratagem.rl.rollouts import Rollout
 from stratagem.rl.trl_compat import UserReward, load_reward
 
 logger = logging.getLogger(__name__)
 
 NEED_ANSWERS = ("answer", "adherent_answer")
-_INSTRUCTION_WEIGHT = 0.1
 _SECONDS_BEFORE_NOTICE = 60
 
 # Not async, since a user's function may start an event loop of its own.
@@ -34,16 +31,16 @@ class Reward(NamedTuple):
     weight: float
 
 
-def load_rewards(config: RolloutConfig, prompter: Prompter) -> dict[str, Reward]:
-    """The stage's rewards, by the names that they are logged under."""
+def load_rewards(
+    config: RolloutConfig, prompter: Prompter, more: Mapping[str, Callable[[Rollout], float]] = {}
+) -> dict[str, Reward]:
+    """The stage's rewards, by the names that they are logged under. A method may offer `more`."""
     half = max(prompter.format.max_tokens // 2, 1)
     valid = half if config.length_valid is None else config.length_valid
     built_in: dict[str, Callable[[Rollout], float]] = {
         "answer": lambda rollout: rollout.verdict.reward,
         "length": partial(length_penalty, valid=valid, buffer=config.length_buffer or half),
-        "instruction": lambda rollout: _INSTRUCTION_WEIGHT * (_adherence(rollout) - 1),
-        "adherent_answer": lambda rollout: rollout.verdict.reward * _adherence(rollout),
-        "working_in_plan": _working_in_plan,
+        **more,
     }
     rewards: dict[str, Reward] = {}
     for at, spec in enumerate(config.rewards):
@@ -79,10 +76,6 @@ def assign_rewards(rollouts: Sequence[Rollout], rewards: dict[str, Reward]) -> N
 def length_penalty(rollout: Rollout, valid: int, buffer: int) -> float:
     """E2C's length reward: 0 up to `valid` sampled tokens, falling to -1 over `buffer` more."""
     return 0.0 - min(max((rollout.trajectory.sampled_tokens - valid) / buffer, 0.0), 1.0)
-
-
-def _working_in_plan(rollout: Rollout) -> float:
-    return -1.0 if has_calculation(sections(rollout.trajectory).plan) else 0.0
 
 
 def _each(score: Callable[[Rollout], float], rollouts: Sequence[Rollout]) -> list[float | None]:
@@ -126,10 +119,6 @@ def _sampled_text(trajectory: Trajectory) -> str:
     if not (marks and marks.is_open("".join(span.text for span in lead[1:]))):
         return text
     return (marks.opening if marks.opening in "".join(s.text for s in lead) else marks.open) + text
-
-
-def _adherence(rollout: Rollout) -> float:
-    return sections(rollout.trajectory).adherence
 
 
 def _finite(value: float | None) -> float | None:

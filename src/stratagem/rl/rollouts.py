@@ -1,41 +1,14 @@
-"""Rollouts: sampling a group for each problem, and starting to verify each as it ends."""
+"""Samples a group of rollouts for each problem of an RL step."""
 
-from collections.abc import Awaitable, Mapping, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed
 from stratagem.core.tasks import all_of
-from stratagem.core.trajectory import Trajectory
 from stratagem.methods.base import Method
-from stratagem.verifiers import Grader, Verdict
-
-
-@dataclass(slots=True)
-class Rollout:
-    trajectory: Trajectory
-    grading: Future[Verdict]
-    rewards: dict[str, float | None] = field(default_factory=dict)
-    reward: float | None = None
-    """None when there is no finite reward; the rollout is then left out of training."""
-
-    @property
-    def verdict(self) -> Verdict:
-        return self.grading.result()
-
-    def record(self) -> dict[str, Any]:
-        return {
-            **self.trajectory.record(),
-            "question": self.trajectory.problem.statement(),
-            "gold": self.trajectory.problem.answer,
-            "answer": self.verdict.extracted,
-            **self.verdict.record(),
-            "rewards": self.rewards,
-        }
-
+from stratagem.methods.rollouts import Rollout, roll_out
+from stratagem.verifiers import Grader
 
 Group = list[Rollout]
 
@@ -57,19 +30,9 @@ def group_seeds(seed: int, slot: int, count: int) -> list[int]:
 async def sample_group(
     method: Method, grader: Grader, problem: Problem, seeds: Sequence[int]
 ) -> Group:
-    """Grading starts as each rollout ends, and is not awaited: timing must not shape batches."""
-
-    async def graded(writing: Awaitable[Trajectory]) -> Rollout:
-        trajectory = await writing
-        if not isinstance(trajectory, Trajectory):
-            raise StratagemError(
-                f"{type(method).__name__}.rollout returned {type(trajectory).__name__}. Return "
-                "the Trajectory that writer.finish gives."
-            )
-        grading = grader.submit(problem, trajectory.reply, truncated=trajectory.cut_off)
-        return Rollout(trajectory, grading)
-
-    rollouts = await all_of(map(graded, method.group(problem, seeds)))
+    """Sample a rollout for each seed. Verdicts are not awaited: timing must not shape batches."""
+    writing = method.group(problem, seeds)
+    rollouts = await all_of(roll_out(problem, each, grader, wait=False) for each in writing)
     if len(rollouts) != len(seeds):
         raise StratagemError(
             f"{type(method).__name__}.group gave {len(rollouts)} rollouts for {len(seeds)} seeds. "

@@ -17,10 +17,10 @@ from stratagem.core.training import Metrics, RLTrainer, TrainingSample
 from stratagem.methods.base import Method
 from stratagem.rl.advantages import compute_advantages, has_nonzero_advantage
 from stratagem.rl.config import RolloutConfig
+from stratagem.rl.imitation import Demonstrations, imitate
 from stratagem.rl.lookahead import Lookahead, Place, Programs
 from stratagem.rl.rewards import Reward, assign_rewards
 from stratagem.rl.rollouts import Group, group_seeds, sample_group, sample_groups
-from stratagem.rl.samples import Demonstrate, demonstration, to_samples
 from stratagem.verifiers import Grader
 
 
@@ -53,8 +53,9 @@ class RLStep:
     """In asynchronous RL, the method's sampler."""
     end_of_turn: int | None = None
     """The token that imitation teaches after an answer."""
-    demonstrate: Demonstrate | None = None
-    """What imitation falls back on, in a group without a right rollout."""
+    demonstrations: Demonstrations | None = None
+    kl: float = 0.0
+    """The weight of the KL term."""
     timer: Stopwatch = field(default_factory=Stopwatch)
     first_draws: list[Group] = field(default_factory=list)
     """The last step's groups before any resampling, which unbiased metrics need."""
@@ -64,7 +65,7 @@ class RLStep:
         self.sync_weights()
         groups = self.collect_groups(batch)
         self.update_method(groups)
-        samples = [self._samples(g, derive_seed(*batch.seed, at)) for at, g in enumerate(groups)]
+        samples = [self.to_samples(g, derive_seed(*batch.seed, at)) for at, g in enumerate(groups)]
         rate, ahead = lr(), self.lookahead
         with ahead.in_background(self._programs(batch.later)) if ahead else nullcontext():
             return groups, self.trainer.train_step(samples, rate)
@@ -77,14 +78,16 @@ class RLStep:
         """Sample and reward a group for each problem. The groups of other ranks are left empty."""
         self.method.refresh()
         slots = ranks.shard(range(len(batch.problems)))
-        groups = dict(zip(slots, self._rewarded(self._first_draws(batch)), strict=True))
+        groups = dict(
+            zip(slots, self._sample_and_reward(self._sample_first_draws(batch)), strict=True)
+        )
         self.first_draws = list(groups.values())
         # DAPO's dynamic sampling: a group whose advantages are all 0 gets another problem.
         for number, spares in enumerate(batch.spares, 1):
             redo = [at for at in slots if not has_nonzero_advantage(groups[at], self.config)]
             problems, seed = {at: spares[at] for at in redo}, derive_seed(*batch.seed, number)
             drawn = sample_groups(self.method, self.grader, problems, self.config.rollouts, seed)
-            groups |= zip(redo, self._rewarded(drawn), strict=True)
+            groups |= zip(redo, self._sample_and_reward(drawn), strict=True)
         return [groups.get(at, []) for at in range(len(batch.problems))]
 
     def update_method(self, groups: Sequence[Group]) -> None:
@@ -92,9 +95,7 @@ class RLStep:
 
         async def observe(group: Group) -> list[Any]:
             return await all_of(
-                self.method.observe(r.trajectory, r.verdict.correct)
-                for r in group
-                if not r.verdict.failure
+                self.method.observe(r.trajectory, r.correct) for r in group if not r.verdict.failure
             )
 
         observed = self.run(all_of(map(observe, ranks.shard(groups))))
@@ -104,14 +105,23 @@ class RLStep:
         everywhere = ranks.gather_in_order(observed)
         self.method.learn([each for group in everywhere for each in group if each is not None])
 
-    def _samples(self, group: Group, seed: int) -> list[TrainingSample]:
-        config, end = self.config, self.end_of_turn
-        samples = to_samples(group, compute_advantages(group, config), config, end)
-        if self.demonstrate and config.imitation:
-            samples += demonstration(group, self.demonstrate, seed, config.imitation, end)
+    def to_samples(self, group: Group, seed: int) -> list[TrainingSample]:
+        """A sample for each rollout, except unrewarded ones and, if masked, truncated ones."""
+        config, samples = self.config, []
+        for rollout, advantage in zip(group, compute_advantages(group, config), strict=True):
+            if rollout.reward is None or (config.mask_truncated and rollout.trajectory.truncated):
+                continue
+            spans, terms = rollout.trajectory.spans, {"pg": advantage, "kl": self.kl}
+            if config.imitation and rollout.correct:
+                samples.append(imitate(spans, config.imitation, self.end_of_turn, **terms))
+            else:
+                samples.append(TrainingSample.of(spans, **terms))
+        failed = any(r.reward is not None for r in group) and not any(r.correct for r in group)
+        if failed and self.demonstrations and (shown := self.demonstrations.choose(group, seed)):
+            samples.append(imitate(shown, config.imitation, self.end_of_turn, kl=self.kl))
         return samples
 
-    async def _first_draws(self, batch: Batch) -> list[Group]:
+    async def _sample_first_draws(self, batch: Batch) -> list[Group]:
         own = {
             place: partial(sample_group, self.method, self.grader, problem, seeds)
             for place, problem, seeds in self._groups_of(batch)
@@ -119,10 +129,10 @@ class RLStep:
         if not self.lookahead:
             return await all_of(program() for program in own.values())
         writing = all_of(self.lookahead.write(place, program) for place, program in own.items())
-        return await self.lookahead.beside(writing, self._programs(batch.later))
+        return await self.lookahead.run_with_prefetch(writing, self._programs(batch.later))
 
     def _programs(self, batches: Sequence[Batch]) -> Programs:
-        """What writes later steps' groups. They are graded only in their own step."""
+        """The coroutines that sample later steps' groups, which are graded in their own step."""
 
         async def write(problem: Problem, seeds: Sequence[int]) -> None:
             await all_of(self.method.group(problem, seeds))
@@ -136,10 +146,13 @@ class RLStep:
             seeds = group_seeds(derive_seed(*batch.seed), slot, self.config.rollouts)
             yield Place(batch.seed[1], slot), batch.problems[slot], seeds
 
-    def _rewarded(self, sampling: Coroutine[Any, Any, list[Group]]) -> list[Group]:
+    def _sample_and_reward(self, sampling: Coroutine[Any, Any, list[Group]]) -> list[Group]:
         with self.timer("sample"):
             groups: list[Group] = self.run(sampling)
         with self.timer("grade"):
             rollouts = [rollout for group in groups for rollout in group]
             self.call(partial(assign_rewards, rollouts, self.rewards))
+        for rollout in rollouts:
+            if rollout.reward and rollout.reward > 0 and rollout.trajectory.truncated:
+                rollout.reward *= self.config.truncated_reward
         return groups

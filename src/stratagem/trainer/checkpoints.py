@@ -20,10 +20,10 @@ from torch import Tensor
 from stratagem.core import ranks
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import cannot_write, check_format, checksum, new_folder, write_json
+from stratagem.core.formats import FORMAT, migrate_checkpoint
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1
 KEPT = 2
 _STATE = "state.json"
 
@@ -43,9 +43,9 @@ class Checkpoints:
 
     def newest(self) -> dict[str, Any] | None:
         """The state of the newest checkpoint that is whole."""
-        found = ranks.on_rank_zero(self._tidied)
+        found = ranks.on_rank_zero(self._tidy)
         for path in reversed(found):
-            if state := self._verified(path):
+            if state := self._read_verified(path):
                 return state
         if found:
             raise StratagemError(
@@ -59,7 +59,7 @@ class Checkpoints:
         return [int(path.name[5:]) for path in ranks.on_rank_zero(self._oldest_first)]
 
     def state(self, step: int) -> dict[str, Any] | None:
-        return self._verified(self._path(step))
+        return self._read_verified(self._path(step))
 
     def fill(self, step: int, tensors: dict[str, Tensor]) -> None:
         import torch.distributed.checkpoint as dcp
@@ -88,15 +88,15 @@ class Checkpoints:
     def _oldest_first(self) -> list[Path]:
         return sorted(self.folder.glob("step-" + "[0-9]" * 8))
 
-    def _tidied(self) -> list[Path]:
+    def _tidy(self) -> list[Path]:
         for leftover in self.folder.glob(".step-*.partial"):
             shutil.rmtree(leftover)
         return self._oldest_first()
 
-    def _verified(self, path: Path) -> dict[str, Any] | None:
+    def _read_verified(self, path: Path) -> dict[str, Any] | None:
         state = ranks.on_rank_zero(lambda: _read_state(path))
         if state and state.get("checksums") == _checksums(path):
-            return state
+            return migrate_checkpoint(state)
         logger.warning("The checkpoint %s is damaged and cannot be read.", path)
         return None
 
@@ -106,7 +106,7 @@ class Checkpoints:
     def _drop_older(self, written: list[Path], kept: int) -> None:
         """Delete all but the newest `kept`, and any that one of those names as its best."""
         states = [_read_state(path) or {} for path in written[-kept:]]
-        bests = [state.get(key) for state in states for key in ("best", "before_collapse")]
+        bests = [state.get("best") for state in states]
         for path in written[:-kept]:
             if path not in [self._path(best["step"]) for best in bests if best]:
                 shutil.rmtree(path)

@@ -2,20 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from pydantic import Field, field_serializer, model_validator
 
 from stratagem.core.config import Config, OneOrMore
 from stratagem.core.plugins import plugin_name
-
-Normalizer = Literal["constant", "sequence", "token"]
-
-# GSPO's range is its paper's. CISPO has no lower bound, and ScaleRL's upper bound of 5.
-_DEFAULT_CLIPS = {
-    "cispo": {"clip_low": 1.0, "clip_high": 4.0},
-    "gspo": {"clip_low": 3e-4, "clip_high": 4e-4},
-}
+from stratagem.trainer.losses import POLICY_LOSSES, Normalizer, PolicyLoss
 
 
 class LoraConfig(Config):
@@ -54,21 +47,19 @@ class TrainConfig(Config):
     final_checkpoints: int = Field(default=2, ge=0, le=2)
     """How many of the newest the stage keeps once it has finished. Growing it needs one."""
     validate_every: int | None = Field(default=None, ge=1)
-    """Steps between greedy evaluations on data.validation. The last step has one too."""
-    keep: Literal["last", "best"] = "last"
-    """Whose weights the stage hands on: the last step's, or those that validated best."""
+    """Steps between validations. By default they take about a twelfth of the stage's work."""
+    keep: Literal["best", "last"] = "best"
+    """Whose weights the stage hands on: the best on validation, its start included, or the last."""
+
+    @property
+    def validates(self) -> bool:
+        return self.keep == "best" or self.validate_every is not None
 
     def draws(self, available: int) -> int:
         """How many problems or examples the whole stage takes."""
         if self.steps:
             return self.steps * self.batch
         return math.ceil(round((self.epochs or 1) * available, 6))
-
-    @model_validator(mode="after")
-    def _check_keep(self) -> Self:
-        if self.keep == "best" and not self.validate_every:
-            raise ValueError('keep = "best" needs a score. Set validate_every and data.validation.')
-        return self
 
 
 class SFTConfig(TrainConfig):
@@ -78,7 +69,9 @@ class SFTConfig(TrainConfig):
     weight_decay: float = Field(default=0.01, ge=0)
 
 
-class PPOConfig(TrainConfig):
+class LossConfig(Config):
+    """How the trainer turns a step's samples into updates."""
+
     loss: str | Callable[..., Any] = "ppo_clip"
     """`ppo_clip`, `cispo`, `gspo`, or a loss function of your own as `module:name`."""
     normalize: Normalizer | None = None
@@ -96,12 +89,13 @@ class PPOConfig(TrainConfig):
     """Problems in an update; the whole batch by default."""
 
     @property
+    def built_in_loss(self) -> PolicyLoss | None:
+        return POLICY_LOSSES.get(self.loss) if isinstance(self.loss, str) else None
+
+    @property
     def normalizer(self) -> Normalizer:
-        if self.normalize:
-            return self.normalize
-        if self.loss == "cispo":
-            return "token"
-        return "sequence" if self.loss == "gspo" else self._algorithm_normalizer()
+        of_loss = self.built_in_loss and self.built_in_loss.normalizer
+        return self.normalize or of_loss or self._algorithm_normalizer()
 
     def _algorithm_normalizer(self) -> Normalizer:
         return "constant"
@@ -110,8 +104,14 @@ class PPOConfig(TrainConfig):
     @classmethod
     def _default_clips(cls, values: Any) -> Any:
         loss = values.get("loss") if isinstance(values, Mapping) else None
-        return {**_DEFAULT_CLIPS.get(loss, {}), **values} if isinstance(loss, str) else values
+        if not (own := POLICY_LOSSES.get(loss) if isinstance(loss, str) else None):
+            return values
+        return {"clip_low": own.clip_low, "clip_high": own.clip_high, **values}
 
     @field_serializer("loss")
     def _name_loss(self, loss: Any) -> str:
         return plugin_name(loss)
+
+
+class PPOConfig(LossConfig, TrainConfig):
+    """The training settings of an RL stage."""

@@ -1,17 +1,19 @@
-"""The RL losses: PPO's clipped objective, CISPO, GSPO, importance weights and the KL penalty.
+"""The loss terms: policy gradients (PPO's clip, CISPO, GSPO), cross-entropy and the KL penalty.
 
 Each takes tensors [T], one entry per token, and returns them unreduced. The trainer normalises,
 and calls a loss on chunks of tokens that may split a rollout.
 """
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 # exp(20) is far past any clip, and leaves fp32 room for the products in a gradient.
 _LARGEST_LOG_RATIO = 20.0
+
+Normalizer = Literal["constant", "sequence", "token"]
 
 
 class LossInputs(NamedTuple):
@@ -81,7 +83,32 @@ def importance_weights(inputs: LossInputs) -> Tensor:
     return (inputs.old_logprobs - inputs.engine_logprobs).nan_to_num(0).exp()
 
 
+def cross_entropy(logprobs: Tensor) -> Tensor:
+    """The loss of SFT and of imitation. Nothing clips it, so a rare token can become likely."""
+    return -logprobs
+
+
 def kl_penalty(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
     """Schulman's k3 estimator of the KL divergence from the reference. It is never negative."""
     log_ratio = (reference_logprobs - logprobs).clamp(max=_LARGEST_LOG_RATIO)
     return log_ratio.expm1() - log_ratio
+
+
+class PolicyLoss(NamedTuple):
+    """A policy-gradient loss, with the defaults and the inputs that it needs."""
+
+    function: Callable[..., Any]
+    clip_low: float = 0.2
+    clip_high: float = 0.2
+    normalizer: Normalizer | None = None
+    """None leaves it to the advantage's algorithm."""
+    sequence_level: bool = False
+    """Whether its second argument is each token's sequence log-ratio."""
+
+
+POLICY_LOSSES = {
+    "ppo_clip": PolicyLoss(ppo_clip_loss),
+    # No lower bound, and ScaleRL's upper bound of 5.
+    "cispo": PolicyLoss(cispo_loss, 1.0, 4.0, "token"),
+    "gspo": PolicyLoss(gspo_loss, 3e-4, 4e-4, "sequence", sequence_level=True),
+}

@@ -10,13 +10,13 @@ from pydantic import FiniteFloat
 from stratagem.core.config import Config, parse
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import read_json, write_json
+from stratagem.core.formats import FORMAT
 from stratagem.core.scoring import Part
 from stratagem.core.seeds import fingerprint
 from stratagem.core.training import TrainingSample
 from stratagem.core.trajectory import Trajectory, context_ids
 from stratagem.trainer.logprob_model import LogprobModel
 
-FORMAT = 1
 FILE = "scorer.json"
 
 # A few hundred rollouts must fit a thousand weights, so the penalty is strong. Chosen on

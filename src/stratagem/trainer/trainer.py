@@ -1,13 +1,14 @@
-"""The RL trainer: from a step's samples to new weights, one optimiser step a mini-batch."""
+"""The trainer: from a step's samples to new weights, one optimiser step a mini-batch."""
 
 import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import chain
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,40 +17,50 @@ from stratagem.core import ranks
 from stratagem.core.errors import StratagemError, suggest
 from stratagem.core.plugins import load_plugin, plugin_name
 from stratagem.core.training import Metrics, TrainingSample
-from stratagem.trainer.config import Normalizer, PPOConfig
+from stratagem.trainer.config import LossConfig
 from stratagem.trainer.logprob_model import ChunkLoss
 from stratagem.trainer.losses import (
+    POLICY_LOSSES,
     LossFn,
     LossInputs,
-    cispo_loss,
-    gspo_loss,
+    Normalizer,
+    cross_entropy,
     importance_weights,
     kl_penalty,
-    ppo_clip_loss,
 )
 from stratagem.trainer.packing import Pack
 from stratagem.trainer.policy import Policy
 
 logger = logging.getLogger(__name__)
 
-_BUILT_IN_LOSSES: dict[str, Callable[..., Any]] = {
-    "ppo_clip": ppo_clip_loss,
-    "cispo": cispo_loss,
-    "gspo": gspo_loss,
-}
-_WIDE_CLIP_FOR_GSPO = 0.1
+_WIDE_SEQUENCE_CLIP = 0.1
+
+
+class _Tokens(NamedTuple):
+    """What the loss reads of a chunk's trained tokens. Each is [T]."""
+
+    pg: Tensor
+    ce: Tensor
+    kl: Tensor
+    scale: Tensor
+    sequence_log_ratio: Tensor
+    off_policy: Tensor
+    engine_logprobs: Tensor
+    old_logprobs: Tensor
+    reference_logprobs: Tensor
 
 
 class Trainer:
     def __init__(
-        self, policy: Policy, config: PPOConfig, importance_sampling: bool = False
+        self, policy: Policy, config: LossConfig, importance_sampling: bool = False
     ) -> None:
         """Truncated importance sampling weights a token by min(p_old / p_engine, importance_cap).
         Tokens from older weights always get it. `importance_sampling` gives it to all, for an
         engine whose kernels are not the trainer's."""
         self.policy, self.config, self.importance_sampling = policy, config, importance_sampling
         self.loss_fn, self._old_version = load_loss(config), self.version
-        if config.loss == "gspo" and max(config.clip_low, config.clip_high) >= _WIDE_CLIP_FOR_GSPO:
+        self._sequence_level = bool(config.built_in_loss and config.built_in_loss.sequence_level)
+        if self._sequence_level and max(config.clip_low, config.clip_high) >= _WIDE_SEQUENCE_CLIP:
             logger.warning(
                 "clip_low = %g and clip_high = %g will hardly ever clip GSPO's ratio, which is a "
                 "mean over a rollout. Remove both keys for its paper's 3e-4 and 4e-4.",
@@ -73,9 +84,9 @@ class Trainer:
             for at in range(0, len(groups), size)
         ]
         # The first mini-batch meets unchanged weights, so its own pass gives its old_logprobs.
-        later = [sample for batch in batches[1:] for sample in batch]
+        later = [[s for s in batch if "pg" in s.weights] for batch in batches[1:]]
         # In bfloat16, another packing moves a rollout's ratio by more than GSPO's clip range.
-        for together in batches[1:] if self.config.loss == "gspo" else [later]:
+        for together in later if self._sequence_level else [list(chain(*later))]:
             for sample, logprobs in zip(together, self.policy.logprobs(together), strict=True):
                 sample.old_logprobs = logprobs
 
@@ -90,7 +101,7 @@ class Trainer:
         means = {k[5:]: total / tokens for k, total in sums.items() if k.startswith("loss/")}
         return {
             "loss": sums["loss"] / len(batches) if math.isfinite(sums["loss"]) else None,
-            **describe_norms(norms),
+            **_describe_norms(norms),
             "clip_fraction": means.pop("clip_fraction", 0.0),
             **({"loss_metrics": means} if means else {}),
             "kl": sums["kl"] / tokens if tokens and self.config.kl else None,
@@ -105,23 +116,23 @@ class Trainer:
         config = self.config
         samples = normalize(samples, config.normalizer, self.policy.prompter.format.max_tokens)
         if config.kl:
-            found = self.policy.reference_logprobs(samples)
-            for sample, logprobs in zip(samples, found, strict=True):
+            anchored = [sample for sample in samples if "kl" in sample.weights]
+            found = self.policy.reference_logprobs(anchored)
+            for sample, logprobs in zip(anchored, found, strict=True):
                 sample.reference_logprobs = logprobs
-        # A user's loss may have a gradient where the advantage is 0.
-        needs_all = config.kl or plugin_name(config.loss) not in _BUILT_IN_LOSSES
-        return [
-            sample for sample in samples if needs_all or any(sample.advantages + sample.imitation)
-        ]
+        if not config.built_in_loss:
+            # A user's loss may have a gradient where the advantage is 0.
+            return samples
+        return [sample for sample in samples if any(map(any, sample.weights.values()))]
 
     def backward(self, samples: Sequence[TrainingSample]) -> dict[str, float]:
         """Accumulate the gradient of prepared samples. Returns sums over their tokens."""
         sums: Any = Counter()
-        log_ratios = self._sequence_log_ratios(samples) if self.config.loss == "gspo" else {}
+        log_ratios = self._sequence_log_ratios(samples) if self._sequence_level else {}
 
         def loss_of(pack: Pack) -> ChunkLoss:
-            columns = torch.tensor(self._columns(pack, log_ratios), device=self.policy.device)
-            return lambda which, logprobs: self._loss(logprobs, columns[which], sums)
+            table = self._token_table(pack, log_ratios)
+            return lambda which, logprobs: self._loss(logprobs, _Tokens(*table[:, which]), sums)
 
         self.policy.logprob_model.backward(samples, loss_of)
         return dict(sums)
@@ -137,52 +148,49 @@ class Trainer:
             for sample, logprobs in zip(moved, found, strict=True)
         }
 
-    def _columns(self, pack: Pack, log_ratios: Mapping[int, float]) -> list[tuple[float, ...]]:
-        current = (None, self._old_version)
-        return [
-            (
-                advantage,
-                imitation,
-                sample.scale,
-                log_ratios.get(id(sample), 0.0),
-                self.importance_sampling or version not in current,
-                *logprobs,
-            )
-            for sample in pack.samples
-            for advantage, imitation, version, *logprobs in zip(
-                sample.advantages,
-                sample.imitation or [0.0] * len(sample.target_ids),
-                sample.policy_versions,
-                sample.engine_logprobs,
-                sample.old_logprobs or [math.nan] * len(sample.target_ids),
-                sample.reference_logprobs or [math.nan] * len(sample.target_ids),
-                strict=True,
-            )
-        ]
+    def _token_table(self, pack: Pack, log_ratios: Mapping[int, float]) -> Tensor:
+        """The fields of `_Tokens` for a micro-batch, as [fields, trained tokens]."""
+        current, table = (None, self._old_version), list[list[float]]([] for _ in _Tokens._fields)
+        for sample in pack.samples:
+            count = len(sample.target_ids)
+            own: dict[str, Sequence[float]] = {
+                **{str(term): weights for term, weights in sample.weights.items()},
+                "scale": [sample.scale] * count,
+                "sequence_log_ratio": [log_ratios.get(id(sample), 0.0)] * count,
+                "off_policy": [
+                    self.importance_sampling or v not in current for v in sample.policy_versions
+                ],
+                "engine_logprobs": sample.engine_logprobs,
+                "old_logprobs": sample.old_logprobs or [math.nan] * count,
+                "reference_logprobs": sample.reference_logprobs or [math.nan] * count,
+            }
+            for row, name in zip(table, _Tokens._fields, strict=True):
+                row += own.get(name, [0.0] * count)
+        return torch.tensor(table, device=self.policy.device)
 
-    def _loss(self, logprobs: Tensor, columns: Tensor, sums: Any) -> Tensor:
-        """The scalar loss of a chunk. `logprobs` is [T], and `columns` is [T, 8]."""
-        advantages, imitation, scales, sequence_log_ratios, corrected = columns.T[:5]
-        sampled, old, reference = columns.T[5:]
-        old = torch.where(old.isnan(), logprobs.detach(), old)
-        inputs, cap = LossInputs(logprobs, old, advantages, sampled), self.config.importance_cap
-        extra = [sequence_log_ratios] if self.config.loss == "gspo" else []
-        losses, metrics = self._checked(self.loss_fn(inputs, *extra), logprobs)
-        importance = torch.where(corrected > 0, importance_weights(inputs), 1)
-        # Imitation is not clipped: a prompt has to become likely, from next to impossible.
-        losses = losses * importance.clamp(max=cap) - imitation * logprobs
-        sums["capped"] += (importance > cap).sum().item()
+    def _loss(self, logprobs: Tensor, tokens: _Tokens, sums: Any) -> Tensor:
+        """The scalar loss of a chunk: the sum of its weighted terms. `logprobs` is [T]."""
+        old = torch.where(tokens.old_logprobs.isnan(), logprobs.detach(), tokens.old_logprobs)
+        inputs = LossInputs(logprobs, old, tokens.pg, tokens.engine_logprobs)
+        extra = [tokens.sequence_log_ratio] if self._sequence_level else []
+        policy_loss, metrics = self._check_loss(self.loss_fn(inputs, *extra), logprobs)
+        importance = torch.where(tokens.off_policy > 0, importance_weights(inputs), 1)
+        losses = policy_loss * importance.clamp(max=self.config.importance_cap)
+        losses = losses + tokens.ce * cross_entropy(logprobs)
+        sums["capped"] += (importance > self.config.importance_cap).sum().item()
         if self.config.kl:
+            known = ~tokens.reference_logprobs.isnan()
+            reference = torch.where(known, tokens.reference_logprobs, logprobs.detach())
             divergence = kl_penalty(logprobs, reference)
-            losses = losses + self.config.kl * divergence
+            losses = losses + tokens.kl * divergence
             sums["kl"] += divergence.sum().item()
-        loss, gaps = (losses * scales).sum(), (old - sampled).abs()
+        loss, gaps = (losses * tokens.scale).sum(), (old - tokens.engine_logprobs).abs()
         sums.update({f"loss/{name}": values.sum().item() for name, values in metrics.items()})
         sums.update(loss=loss.item(), tokens=len(logprobs))
         sums.update(gap=gaps.nansum().item(), sampled=gaps.isfinite().sum().item())
         return loss
 
-    def _checked(self, result: Any, logprobs: Tensor) -> tuple[Tensor, Mapping[str, Tensor]]:
+    def _check_loss(self, result: Any, logprobs: Tensor) -> tuple[Tensor, Mapping[str, Tensor]]:
         """Refuse a loss that is not per token: a mean would broadcast, and train silently."""
         losses, metrics = result if isinstance(result, tuple) else (result, {})
         shapes = {getattr(each, "shape", None) for each in (losses, *metrics.values())}
@@ -194,16 +202,15 @@ class Trainer:
         return losses, metrics
 
 
-def load_loss(config: PPOConfig) -> LossFn:
-    """GSPO's also takes each token's sequence log-ratio, as a second argument."""
+def load_loss(config: LossConfig) -> LossFn:
     loss = config.loss
+    if built_in := config.built_in_loss:
+        return partial(built_in.function, clip_low=config.clip_low, clip_high=config.clip_high)
     if not isinstance(loss, str):
         return loss
-    if loss in _BUILT_IN_LOSSES:
-        return partial(_BUILT_IN_LOSSES[loss], clip_low=config.clip_low, clip_high=config.clip_high)
     if ":" not in loss:
         raise StratagemError(
-            f"There is no loss '{loss}'. {suggest(loss.lower(), _BUILT_IN_LOSSES)} "
+            f"There is no loss '{loss}'. {suggest(loss.lower(), POLICY_LOSSES)} "
             "Name one of your own as module:name."
         )
     return load_plugin(loss, "loss")
@@ -222,7 +229,7 @@ def normalize(
     return samples
 
 
-def describe_norms(norms: Sequence[float]) -> Metrics:
+def _describe_norms(norms: Sequence[float]) -> Metrics:
     finite = [norm for norm in norms if math.isfinite(norm)]
     return {
         "grad_norm": fmean(finite) if finite else None,
