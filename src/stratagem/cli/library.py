@@ -1,7 +1,7 @@
 """`stratagem library`: builds, shows, checks, updates and merges template libraries."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -15,17 +15,6 @@ Out = Annotated[
     Path, typer.Option(metavar="FILE", help="The library to write. Name an input to change it.")
 ]
 
-# Whole solutions are costly, so the search only ranks openings.
-_DISCOVERY: dict[str, Any] = {
-    "discover": 4,
-    "depth": 1,
-    "children": 16,
-    "iterations": 4,
-    "exploration": 0.5,
-    "validation": 48,
-    "pcc": "lexical",
-}
-
 
 @app.command()
 def build(
@@ -36,16 +25,13 @@ def build(
     ),
     limit: Annotated[int | None, typer.Option(help="How many problems to search.")] = None,
     max_tokens: MaxTokens = None,
-    discover: Annotated[
-        bool, typer.Option("--discover", help="Propose openings, and keep those that validate.")
-    ] = False,
     assignments: Assignments = None,
 ) -> None:
     """Search for templates that solve the problems. The same command again resumes."""
     from stratagem.runs.library import build_library
     from stratagem.runs.overrides import parse_assignments
 
-    overrides = (_DISCOVERY if discover else {}) | parse_assignments(assignments or ())
+    overrides = parse_assignments(assignments or ())
     show(build_library(model, data, out, limit=limit, max_tokens=max_tokens, overrides=overrides))
 
 

@@ -1,10 +1,8 @@
 """The most tokens that one attempt of each strategy can sample."""
 
 from stratagem.core.prompts import PromptFormat
+from stratagem.methods.templaterl.retrieval import MOST_RETRIEVAL_TOKENS
 from stratagem.strategies.config import StrategyConfig
-
-# Two counts of a problem's conditions, and a miner's reply.
-RETRIEVAL_TOKENS = 6 + 6 + 32
 
 
 def most_tokens(strategy: str, budget: int, config: StrategyConfig, prompt: PromptFormat) -> int:
@@ -17,7 +15,7 @@ def most_tokens(strategy: str, budget: int, config: StrategyConfig, prompt: Prom
         "greedy": chain,
         "sample": chain,
         "self-consistency": budget * chain,
-        "templates": budget * chain + RETRIEVAL_TOKENS,
+        "templates": budget * chain + MOST_RETRIEVAL_TOKENS,
         "tree-of-thoughts": tree,
         "forest-of-thought": 2 * tree + judge,
         "plan-judge": plans + judge + chain,

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from stratagem.methods.e2c.format import has_tags, sections
+from stratagem.core.plan_tags import has_tags
+from stratagem.methods.e2c.format import sections
 from stratagem.strategies.attempt import Attempt, Outcome
 
 

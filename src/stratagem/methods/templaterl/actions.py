@@ -1,12 +1,12 @@
 """Actions: short first-person prompts that steer one step of a response."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_serializer
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from stratagem.core.config import Config
 from stratagem.core.errors import StratagemError, suggest
@@ -37,11 +37,6 @@ class Action(Config):
     """The actions that it may follow; any by default. With none, it can only come first."""
     keywords: tuple[Annotated[str, Field(min_length=1)], ...] | None = None
     """Words by which mining knows it in free text. The five default names have their own."""
-
-    @model_serializer(mode="wrap")
-    def _without_unset_after(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
-        # Stored searches and samples are found by their actions, which once had no such key.
-        return {k: v for k, v in dump(self).items() if k != "after" or v is not None}
 
 
 DEFAULT_ACTIONS = {
@@ -86,7 +81,7 @@ def allowed_next(actions: Mapping[str, Action], taken: Sequence[str]) -> list[st
     return [name for name, each in actions.items() if each.after is None or last in each.after]
 
 
-def why_invalid(actions: Mapping[str, Action], sequence: Sequence[str]) -> str | None:
+def explain_invalid(actions: Mapping[str, Action], sequence: Sequence[str]) -> str | None:
     for at, name in enumerate(sequence):
         if name not in actions:
             return f"there is no action '{name}'. {suggest(name, actions)}"

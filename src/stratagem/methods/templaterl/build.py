@@ -9,17 +9,18 @@ from statistics import fmean
 from typing import Any
 
 from stratagem.core.errors import StratagemError
+from stratagem.core.formats import settings_key
 from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter
 from stratagem.core.sampler import Meter, Sampler
-from stratagem.core.seeds import derive_seed, fingerprint
+from stratagem.core.seeds import derive_seed
 from stratagem.core.worklog import Worklog
 from stratagem.methods.templaterl.actions import allowed_next
 from stratagem.methods.templaterl.library import (
     MOST_QUESTIONS,
-    Example,
     Library,
     SearchRecord,
+    SolvedExample,
     Template,
 )
 from stratagem.methods.templaterl.mcts import MCTS
@@ -60,7 +61,7 @@ class LibraryBuilder:
                 "iterations, or lower children.",
                 *(config.iterations, openings),
             )
-        settings = fingerprint(conditions, config.described())
+        settings = settings_key(conditions, config.model_dump(exclude={"seeds"}))
         log = Worklog(journal, bulky=["tree"])
         records = {each["key"]: each for each in log.stored() if each["settings"] == settings}
         remaining = [
@@ -151,5 +152,5 @@ def _merge(actions: tuple[str, ...], traces: list[dict[str, Any]]) -> Template:
         support=len(traces),
         questions=tuple(shortened(trace["question"]) for trace in traces[:MOST_QUESTIONS]),
         reward=round(fmean(trace["reward"] for trace in traces), 3),
-        example=Example(**{key: surest[key] for key in Example.model_fields}),
+        example=SolvedExample(**{key: surest[key] for key in SolvedExample.model_fields}),
     )

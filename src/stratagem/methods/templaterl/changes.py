@@ -6,8 +6,8 @@ from itertools import count
 from typing import Any
 
 from stratagem.core.errors import StratagemError
-from stratagem.methods.templaterl.actions import Action, why_invalid
-from stratagem.methods.templaterl.library import Example, Library, Provenance, Template
+from stratagem.methods.templaterl.actions import Action, explain_invalid
+from stratagem.methods.templaterl.library import Library, Provenance, SolvedExample, Template
 
 Observation = dict[str, Any]
 """Of one rollout: `template`, `correct` and `pcc`; if mined, also `mined`, `subquestions`,
@@ -16,13 +16,13 @@ Observation = dict[str, Any]
 _NEGLIGIBLE = 0.01
 
 
-def recorded(library: Library, observations: Sequence[Observation], fade: float) -> Library:
+def record_outcomes(library: Library, observations: Sequence[Observation], fade: float) -> Library:
     """The library with these outcomes counted, after earlier ones are multiplied by `fade`."""
     results = defaultdict(list)
     for each in observations:
         results[each["template"]].append((each["pcc"], each["correct"]))
 
-    def updated(template: Template) -> Template:
+    def update(template: Template) -> Template:
         outcomes = {pcc: [won * fade, lost * fade] for pcc, won, lost in template.outcomes}
         for pcc, correct in results[template.name]:
             outcomes.setdefault(pcc, [0.0, 0.0])[not correct] += 1
@@ -36,10 +36,10 @@ def recorded(library: Library, observations: Sequence[Observation], fade: float)
             ),
         )
 
-    return library.but(templates=tuple(map(updated, library.templates)))
+    return library.but(templates=tuple(map(update, library.templates)))
 
 
-def grown(
+def add_mined(
     library: Library, observations: Sequence[Observation], origin: Provenance, most: int
 ) -> Library:
     """The library with mined templates added. A problem supports a template only once."""
@@ -53,7 +53,9 @@ def grown(
             origin=origin,
             support=1,
             questions=(question,),
-            example=Example(question=question, **each["example"]) if "example" in each else None,
+            example=SolvedExample(question=question, **each["example"])
+            if "example" in each
+            else None,
         )
         known = templates.get(found.name)
         templates[found.name] = known.joined(found) if known else found
@@ -67,7 +69,7 @@ def grown(
     return library.but(templates=tuple(templates.values()))
 
 
-def edited(live: Library, before: Library, after: Library) -> Library:
+def apply_edit(live: Library, before: Library, after: Library) -> Library:
     """`live`, with a user's edits from `before` to `after` applied. Counts and templates that
     training has added since are kept, unless the new actions rule them out."""
     old, new = ({t.name: t for t in library.templates} for library in (before, after))
@@ -84,21 +86,21 @@ def edited(live: Library, before: Library, after: Library) -> Library:
         n: a for n, a in live.actions.items() if n in after.actions or n not in before.actions
     }
     actions |= {n: a for n, a in after.actions.items() if before.actions.get(n) != a}
-    valid = tuple(t for t in templates.values() if not why_invalid(actions, t.actions))
+    valid = tuple(t for t in templates.values() if not explain_invalid(actions, t.actions))
     if all(template.disabled for template in valid):
         return after
     pcc = live.pcc if after.pcc == before.pcc else after.pcc
-    return live.but(pcc=pcc, actions=actions, templates=valid, fallbacks=after.fallbacks)
+    return live.but(pcc=pcc, actions=actions, templates=valid)
 
 
-def merged(first: Library, second: Library) -> tuple[Library, dict[str, str]]:
+def merge(first: Library, second: Library) -> tuple[Library, dict[str, str]]:
     """Merge two libraries. Also returns the new names of the second's actions that clashed."""
     if first.pcc != second.pcc:
         raise StratagemError(
             f'One library has pcc = "{first.pcc}" and the other "{second.pcc}", so their counts '
             "may not compare. If they do, write the same in both."
         )
-    actions, renamed = _merged_actions(first.actions, second.actions)
+    actions, renamed = _merge_actions(first.actions, second.actions)
     templates = {template.name: template for template in first.templates}
     for template in second.templates:
         found = template.but(actions=tuple(renamed.get(name, name) for name in template.actions))
@@ -108,15 +110,10 @@ def merged(first: Library, second: Library) -> tuple[Library, dict[str, str]]:
         raise StratagemError(
             "Each template is disabled in one of the two libraries. Enable one in both."
         )
-    fallbacks = {
-        kind: tuple(">".join(renamed.get(n, n) for n in path.split(">")) for path in paths)
-        for kind, paths in second.fallbacks.items()
-    } | first.fallbacks
-    both = first.but(actions=actions, templates=tuple(templates.values()), fallbacks=fallbacks)
-    return both, renamed
+    return first.but(actions=actions, templates=tuple(templates.values())), renamed
 
 
-def _merged_actions(
+def _merge_actions(
     first: Mapping[str, Action], second: Mapping[str, Action]
 ) -> tuple[dict[str, Action], dict[str, str]]:
     """Actions that differ only in `after` are joined, and any other clash is renamed."""

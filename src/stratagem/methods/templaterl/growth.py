@@ -30,7 +30,7 @@ class LibraryMethod(Method):
 
     def refresh(self) -> None:
         if self.watcher:
-            self.updater.library = self.watcher.applied(self.updater.library)
+            self.updater.library = self.watcher.apply_edits(self.updater.library)
             self.updater.pcc.estimator = self.updater.library.pcc
 
     async def observe(self, trajectory: Trajectory, correct: bool) -> Any:
@@ -48,7 +48,12 @@ class LibraryMethod(Method):
         self.updater.restore(state)
         self.steps, library = state["steps"], self.updater.library
         if self.watcher:
-            self.updater.library = self.watcher.resumed(library, state["files"], self.steps)
+            self.updater.library = self.watcher.resume(library, state["files"], self.steps)
+
+    def finish(self) -> dict[str, Any]:
+        if self.watcher:
+            self.updater.library = self.watcher.hand_back(self.updater.library, self.steps)
+        return {"templates": len(self.updater.library.templates)}
 
     def metrics(self) -> dict[str, float]:
         return self.updater.metrics()
@@ -85,6 +90,9 @@ class LibraryGrowth(LibraryMethod):
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self.inner.restore(state["inner"])
+
+    def finish(self) -> dict[str, Any]:
+        return super().finish() | self.inner.finish()
 
     def metrics(self) -> dict[str, float]:
         return super().metrics() | self.inner.metrics()

@@ -1,15 +1,16 @@
 """The template library."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
 from stratagem.core.config import Config
-from stratagem.methods.templaterl.actions import DEFAULT_ACTIONS, ActionSet, why_invalid
+from stratagem.core.formats import FORMAT, migrate_library
+from stratagem.methods.templaterl.actions import DEFAULT_ACTIONS, ActionSet, explain_invalid
 from stratagem.methods.templaterl.pcc import Estimator
 
-FORMAT = 1
 MOST_QUESTIONS = 6
 ANY_KIND = "any"
 """Stands for the kind of problems that name none."""
@@ -17,7 +18,7 @@ ANY_KIND = "any"
 Provenance = Literal["hand", "starter", "search", "training", "test", "solutions"]
 
 
-class Example(Config):
+class SolvedExample(Config):
     question: str
     response: str
     answer: str
@@ -56,7 +57,7 @@ class Template(Config):
     """For each PCC that it has met: successes and failures, of which old ones have faded."""
     questions: tuple[str, ...] = ()
     """A few of its problems, for retrieval by meaning."""
-    example: Example | None = None
+    example: SolvedExample | None = None
     gains: dict[str, Gain] = Field(default_factory=dict)
     """By kind of problem. A template that has any guides only those kinds."""
 
@@ -124,45 +125,35 @@ class Library(Config):
     actions: ActionSet
     templates: tuple[Template, ...] = ()
     """Empty only after a search in which none beat the unguided model."""
-    fallbacks: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    """For a kind without a template, the paths that guide it in training, each written `a>b`.
-    Left unguided, it would take on another kind's template, and then never be right."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, values: Any) -> Any:
+        return migrate_library(values) if isinstance(values, Mapping) else values
 
     @model_validator(mode="after")
     def _check_templates(self) -> Self:
         seen = Counter[str]()
         for number, template in enumerate(self.templates, 1):
             seen[template.name] += 1
-            reason = why_invalid(self.actions, template.actions)
+            reason = explain_invalid(self.actions, template.actions)
             if seen[template.name] > 1:
                 reason = "it appears 2 times. Keep one of them."
             if reason:
                 raise ValueError(f"templates[{number}] ({template.name}): {reason}")
-        for kind, paths in self.fallbacks.items():
-            for path in paths:
-                if reason := why_invalid(self.actions, path.split(">")):
-                    raise ValueError(f"fallbacks.{kind} ({path}): {reason}")
         if not (self.templates or self.search):
             raise ValueError("there is no template. Add a [[templates]] table.")
         if self.templates and all(template.disabled for template in self.templates):
             raise ValueError("every template is disabled. Take `disabled = true` off one.")
         return self
 
-    def fallbacks_of(self, kind: str | None) -> list[Template]:
-        paths = self.fallbacks.get(kind or ANY_KIND, ())
-        return [Template(actions=tuple(path.split(">")), pcc=0) for path in paths]
-
     def guidance(self) -> Any:
         """The fields that affect guided rollouts, as plain values."""
         unread = {"example", "uses", "successes", "reward", "origin"}
-        values = self.model_dump(
-            exclude={"search": True, "fallbacks": True, "templates": {"__all__": unread}}
-        )
-        # Stored samples are found by this, and earlier releases had no gains.
-        for template in values["templates"]:
-            if not template["gains"]:
-                del template["gains"]
-        return values
+        return self.model_dump(exclude={"search": True, "templates": {"__all__": unread}}) | {
+            # Stored samples are found by these values, in which the format has no part.
+            "format": 1
+        }
 
     def action_shares(self) -> dict[str, float]:
         """Each action's share of the steps of enabled templates, weighted by support."""

@@ -13,7 +13,7 @@ from tomlkit.items import AoT, InlineTable, Table
 from stratagem.core.config import parse
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import parse_toml, read_text, real_path, write_text
-from stratagem.methods.templaterl.changes import merged
+from stratagem.methods.templaterl.changes import merge
 from stratagem.methods.templaterl.library import FORMAT, STARTER, Library, Template
 
 _HEADER = """\
@@ -51,7 +51,7 @@ def merge_libraries(first: Path, second: Path, out: Path) -> dict[str, str]:
     """Merge two library files into `out`. Returns the second's renamed actions."""
     check_free(out, first, second)
     texts = [library_text(first), library_text(second)]
-    library, renamed = merged(*map(parse_library, texts, (first, second)))
+    library, renamed = merge(*map(parse_library, texts, (first, second)))
     save_library(library, out, *texts)
     return renamed
 
@@ -102,7 +102,7 @@ def as_text(library: Library, *sources: str) -> str:
 
 
 def _tables(library: Library) -> dict[str, Any]:
-    left_out = {"templates"} if library.fallbacks else {"templates", "fallbacks"}
+    left_out = {"templates"}
     return library.model_dump(mode="json", exclude_none=True, exclude=left_out)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from stratagem.core.trajectory import Trajectory
 from stratagem.methods.templaterl import mining
-from stratagem.methods.templaterl.changes import Observation, grown, recorded
+from stratagem.methods.templaterl.changes import Observation, add_mined, record_outcomes
 from stratagem.methods.templaterl.library import Library, Provenance
 from stratagem.methods.templaterl.pcc import PCCEstimator
 from stratagem.methods.templaterl.retrieval import RetrievalConfig, shortened
@@ -45,11 +45,11 @@ class LibraryUpdater:
             self.pcc.replies.update(each["counts"])
             self.unparsed_mining += each.get("unparsed", False)
         # Only training changes the policy, so only then do old outcomes go stale.
-        self.library = recorded(
+        self.library = record_outcomes(
             self.library, observations, self.config.fade if origin == "training" else 1
         )
         if self.config.growth:
-            self.library = grown(self.library, observations, origin, self.config.max_templates)
+            self.library = add_mined(self.library, observations, origin, self.config.max_templates)
 
     def state(self) -> dict[str, Any]:
         library = self.library.model_dump(mode="json", exclude_defaults=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from stratagem.core import ranks
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import write_text
-from stratagem.methods.templaterl.changes import edited
+from stratagem.methods.templaterl.changes import apply_edit
 from stratagem.methods.templaterl.library import Library
 from stratagem.methods.templaterl.library_file import as_text, library_text, parse_library
 
@@ -27,12 +27,12 @@ class LibraryFileWatcher:
     def __init__(self, run: Path, source: Path | None, stage: Path) -> None:
         self.files, self.stage = {"run": run, **({"source": source} if source else {})}, stage
         self.texts = ranks.on_rank_zero(
-            lambda: {"run": _valid(run), "source": _valid(adopted_copy(run))}
+            lambda: {"run": _read_valid(run), "source": _read_valid(adopted_copy(run))}
         )
         """Each file as it was when last taken up."""
         self._broken: dict[str, str | None] = {}
 
-    def applied(self, library: Library) -> Library:
+    def apply_edits(self, library: Library) -> Library:
         """`library`, with any edits since the last call."""
         for name, path in self.files.items():
             text, before = ranks.on_rank_zero(partial(_read, path)), self.texts[name]
@@ -44,14 +44,14 @@ class LibraryFileWatcher:
                 logger.warning("%s Training goes on with the last good library.", error)
                 self._broken[name] = text
                 continue
-            library = edited(library, parse_library(before, path) if before else after, after)
+            library = apply_edit(library, parse_library(before, path) if before else after, after)
             self.texts[name] = text
             logger.info("Took up the edit of %s.", path)
         return library
 
     def hand_back(self, library: Library, steps: int) -> Library:
         """Write the trained library to the run's file, keeping the user's comments."""
-        library, path, good = self.applied(library), self.files["run"], self.texts["run"]
+        library, path, good = self.apply_edits(library), self.files["run"], self.texts["run"]
 
         def write() -> None:
             if (text := _read(path)) and text != good:
@@ -60,20 +60,20 @@ class LibraryFileWatcher:
             write_text(path, text := as_text(library, *[good] if good else []))
             if source := self.texts["source"]:
                 write_text(adopted_copy(path), source)
-            write_text(self._handed_back(steps), text)
+            write_text(self._written_after(steps), text)
 
         ranks.on_rank_zero(write)
         return library
 
-    def resumed(self, library: Library, texts: dict[str, str | None], steps: int) -> Library:
+    def resume(self, library: Library, texts: dict[str, str | None], steps: int) -> Library:
         """The library to resume from: the one written at this step, if the stage ended there."""
         self.texts = texts
-        if not (written := _valid(self._handed_back(steps))):
+        if not (written := _read_valid(self._written_after(steps))):
             return library
-        self.texts = {"run": written, "source": _valid(adopted_copy(self.files["run"]))}
+        self.texts = {"run": written, "source": _read_valid(adopted_copy(self.files["run"]))}
         return parse_library(written, self.files["run"])
 
-    def _handed_back(self, steps: int) -> Path:
+    def _written_after(self, steps: int) -> Path:
         return self.stage / f".library-after-{steps}.toml"
 
 
@@ -84,7 +84,7 @@ def _read(path: Path) -> str | None:
     return None
 
 
-def _valid(path: Path) -> str | None:
+def _read_valid(path: Path) -> str | None:
     with suppress(StratagemError, OSError):
         parse_library(text := library_text(path), path)
         return text

@@ -4,9 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+from stratagem.core.plan_tags import has_tags
 from stratagem.core.trajectory import Trajectory
 from stratagem.core.wording import request
-from stratagem.methods.e2c.format import has_tags, sections
+from stratagem.methods.e2c.format import sections
 from stratagem.methods.e2c.steps import listed_steps
 from stratagem.methods.templaterl.actions import Action, allowed_next
 from stratagem.methods.writer import Writer

@@ -1,20 +1,15 @@
-"""Lets an interrupted search go on where it was. Its requests are seeded, so it is run again from
-its start, and gets the stored spans back."""
+"""Resumes an interrupted search. Its requests are seeded, so it runs again from its start and gets
+the stored spans back."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from stratagem.core.files import Journal
-from stratagem.core.sampler import Sampler, SamplingParams
+from stratagem.core.formats import migrate_replayed
+from stratagem.core.sampler import Sampler, SamplingParams, request_key
 from stratagem.core.seeds import fingerprint
-from stratagem.core.trajectory import Span, context_ids
-
-_STORED = (
-    *("ids", "text", "weight", "logprobs", "temperature", "entropy", "finish"),
-    *("reasoning", "only_reasoning", "left_out", "context_tokens"),
-)
+from stratagem.core.trajectory import Span
 
 
 class Replay:
@@ -23,15 +18,13 @@ class Replay:
     def __init__(self, sampler: Sampler, journal: Journal) -> None:
         self.sampler, self.journal = sampler, journal
         journal.repair()
-        self._stored = {each.pop("request"): each for each in journal}
+        self._stored = {each["request"]: each for each in map(migrate_replayed, journal)}
 
     async def sample(self, context: Sequence[Span], params: SamplingParams) -> Span:
-        settings = params.max_tokens, params.seed, params.temperature, params.top_p, params.stop
-        key = fingerprint(context_ids(context), [span.text for span in context], settings)
-        if stored := self._stored.get(key):
-            return Span(role="step", **{name: _frozen(value) for name, value in stored.items()})
+        if stored := self._stored.get(key := request_key(context, params)):
+            return Span.from_record(stored["span"])
         span = await self.sampler.sample(context, params)
-        self.journal.append([{"request": key, **{name: getattr(span, name) for name in _STORED}}])
+        self.journal.append([{"request": key, "span": span.record(exact=True)}])
         return span
 
 
@@ -47,7 +40,3 @@ def replaying(sampler: Sampler, journal: Path, *tree: object) -> Iterator[Replay
     file = spans_folder(journal) / f"{fingerprint(*tree)}.jsonl"
     yield Replay(sampler, Journal(file))
     file.unlink(missing_ok=True)
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value

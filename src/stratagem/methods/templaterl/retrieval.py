@@ -17,6 +17,9 @@ from stratagem.methods.writer import Writer
 _NEIGHBOURHOOD = 4
 _LONGEST_QUESTION = 600
 
+MOST_RETRIEVAL_TOKENS = 6 + 6 + 32
+"""Two counts of a problem's conditions, and a miner's reply."""
+
 Embedder = Callable[[Sequence[str]], Any]
 """Gives a unit vector for each text, as an array of [texts, width]."""
 

@@ -10,6 +10,7 @@ from stratagem.core.seeds import derive_seed
 from stratagem.core.tasks import all_of, shared
 from stratagem.core.trajectory import Trajectory
 from stratagem.methods.plain import Plain
+from stratagem.methods.rollouts import Rollout, roll_out
 from stratagem.methods.templaterl.actions import follow_actions
 from stratagem.methods.templaterl.growth import LibraryMethod
 from stratagem.methods.templaterl.library import Library, Template
@@ -55,7 +56,7 @@ class TemplateRL(LibraryMethod):
         self._chosen: dict[str, list[Template]] = {}
 
     async def rollout(self, problem: Problem, index: int, seed: int) -> Trajectory:
-        template = await self._template(problem, index)
+        template = await self._choose_template(problem, index)
         trajectory = await follow(self.writer, problem, self.updater.library, template, seed)
         if self.config.train_action_prompts:
             spans = (replace(s, weight=1.0) if s.role == "action" else s for s in trajectory.spans)
@@ -70,15 +71,15 @@ class TemplateRL(LibraryMethod):
         assert grader
 
         @shared
-        async def tries() -> tuple[list[Trajectory], bool]:
-            written = await all_of(unaided.rollout(problem, n, seeds[n]) for n in range(count))
-            verdicts = await all_of(grader.verdict(problem, t.reply, t.cut_off) for t in written)
-            return written, any(verdict.correct for verdict in verdicts)
+        async def try_unguided() -> list[Rollout]:
+            writing = (unaided.rollout(problem, n, seeds[n]) for n in range(count))
+            return await all_of(roll_out(problem, each, grader) for each in writing)
 
         async def member(index: int) -> Trajectory:
-            written, solved = await tries()
+            first = await try_unguided()
             if index < count:
-                return written[index]
+                return first[index].trajectory
+            solved = any(each.correct for each in first)
             return await (unaided if solved else self).rollout(problem, index, seeds[index])
 
         return [member(index) for index in range(len(seeds))]
@@ -87,7 +88,7 @@ class TemplateRL(LibraryMethod):
         self._chosen.clear()
         super().refresh()
 
-    async def _template(self, problem: Problem, index: int) -> Template | None:
+    async def _choose_template(self, problem: Problem, index: int) -> Template | None:
         # One draw for a problem and a step, so that a group's rollouts share their templates.
         key = problem.blind().key
         await self.updater.pcc.of(problem, self.writer)
@@ -96,5 +97,5 @@ class TemplateRL(LibraryMethod):
             self._chosen[key] = await self.retriever.choose(
                 self.updater.library, problem, self.writer, self.config.templates, draw
             )
-        chosen = self._chosen[key] or self.updater.library.fallbacks_of(problem.kind)
+        chosen = self._chosen[key]
         return chosen[index % len(chosen)] if chosen else None

@@ -9,8 +9,6 @@ from stratagem.core.config import Config
 from stratagem.methods.templaterl.actions import DEFAULT_ACTIONS, ActionSetOrPlugin
 from stratagem.methods.templaterl.pcc import Estimator
 
-_LATER_KEYS = ("tree", "reward", "validation", "discover", "proposer")
-
 
 class SearchConfig(Config):
     seeds: int = Field(default=500, ge=1)
@@ -20,11 +18,11 @@ class SearchConfig(Config):
     children: int = Field(default=3, ge=1)
     """How many actions an expansion tries."""
     depth: int = Field(default=5, ge=1)
-    """The most actions in a path."""
+    """The most actions in a template."""
     votes: int = Field(default=8, ge=1)
     """Answers sampled at a node."""
     agreement: float = Field(default=0.9, ge=0, le=1)
-    """A path stops once more than this share of a node's answers agree."""
+    """A simulation stops once more than this share of a node's answers agree."""
     exploration: float = Field(default=2.0, ge=0)
     """The weight of exploration in selection."""
     backup_rate: float = Field(default=0.5, gt=0, le=1)
@@ -40,41 +38,25 @@ class SearchConfig(Config):
     actions: ActionSetOrPlugin = DEFAULT_ACTIONS
     """The whole action set: a table of actions, or `module:name` of a function that returns one."""
     tree: Literal["problem", "kind"] = "problem"
-    """A tree for each seed problem, or one for each kind of problem. `kind` with discover."""
+    """A tree for each seed problem, or one for each kind of problem."""
     reward: Literal["agreement", "verifier"] = "agreement"
-    """What a path earns. The verifier's verdict with tree = "kind"."""
+    """What a trace earns. The verifier's verdict with tree = "kind"."""
     validation: int = Field(default=0, ge=0)
     """On how many seeds of a kind a template must beat the unguided model; 16 by kind."""
-    discover: int = Field(default=0, ge=0)
-    """How many openings are proposed for each kind, and searched beside the actions."""
-    proposer: str | None = None
-    """A model or endpoint that proposes them. By default they are taken from right answers."""
 
     @property
     def needs_answers(self) -> bool:
         return self.reward == "verifier" or self.validation > 0
 
-    def described(self) -> dict[str, Any]:
-        """What a stored search depends on. Keys that earlier releases lacked count only if used."""
-        fields = SearchConfig.model_fields
-        unused = {key for key in _LATER_KEYS if getattr(self, key) == fields[key].default}
-        return self.model_dump(exclude={"seeds", *unused})
-
     @model_validator(mode="before")
     @classmethod
     def _defaults_by_kind(cls, values: Any) -> Any:
-        if isinstance(values, Mapping) and values.get("discover"):
-            values = {"tree": "kind", **values}
         if isinstance(values, Mapping) and values.get("tree") == "kind":
             values = {"reward": "verifier", "validation": 16, **values}
         return values
 
     @model_validator(mode="after")
     def _check_by_kind(self) -> Self:
-        if self.discover and self.tree != "kind":
-            raise ValueError('openings are discovered for each kind. Set tree = "kind".')
-        if self.proposer and not self.discover:
-            raise ValueError("the proposer has nothing to propose. Set discover, as to 4.")
         if self.tree == "kind" and not (self.validation and self.reward == "verifier"):
             raise ValueError('tree = "kind" needs reward = "verifier" and a validation above 0.')
         return self

@@ -1,7 +1,7 @@
 """Builds a library whose templates beat the unguided model on problems that search did not see."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,38 +9,40 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from stratagem.core.errors import StratagemError
+from stratagem.core.formats import settings_key
 from stratagem.core.problem import Problem
 from stratagem.core.sampler import Meter, Sampler
 from stratagem.core.seeds import derive_seed, fingerprint
 from stratagem.core.tasks import all_of
 from stratagem.core.worklog import Worklog
-from stratagem.methods.templaterl.actions import Action
+from stratagem.methods.rollouts import Rollout
 from stratagem.methods.templaterl.build import LibraryBuilder
-from stratagem.methods.templaterl.discovery import discover, own_opening
-from stratagem.methods.templaterl.kind_mcts import KindMCTS
+from stratagem.methods.templaterl.kind_mcts import KindMCTS, KindSearchConfig
 from stratagem.methods.templaterl.library import (
     ANY_KIND,
     MOST_QUESTIONS,
-    Example,
     Gain,
     Library,
     SearchRecord,
+    SolvedExample,
     Template,
 )
 from stratagem.methods.templaterl.pcc import PCCEstimator
 from stratagem.methods.templaterl.replay import replaying
 from stratagem.methods.templaterl.retrieval import shortened
-from stratagem.methods.templaterl.trials import Trial, Trials, beats
+from stratagem.methods.templaterl.runner import Actions, TemplateRunner
+from stratagem.methods.templaterl.search import CommonestTraces, Search
 from stratagem.methods.writer import Writer
 from stratagem.verifiers.custom import verification
 
 logger = logging.getLogger(__name__)
 
 CANDIDATES = 2
-"""How many of a kind's best paths are validated, until one passes."""
+"""How many of a kind's best templates are validated, until one passes."""
 # The sign test cannot pass on fewer.
 _FEWEST_HELD_OUT = 5
 _KINDS_AT_ONCE = 32
+_LEVEL = 0.05
 
 Record = dict[str, Any]
 
@@ -74,9 +76,18 @@ def split_kinds(problems: Sequence[Problem], validation: int) -> list[Kind]:
     return [kind for kind in kinds if kind.name not in few]
 
 
+def beats(guided: Sequence[Rollout], unguided: Sequence[Rollout]) -> bool:
+    """The one-sided sign test at 5%, over the problems that only one of the two got right."""
+    from scipy.stats import binomtest
+
+    changes = [a.correct - b.correct for a, b in zip(guided, unguided, strict=True)]
+    won, changed = changes.count(1), len(changes) - changes.count(0)
+    return bool(won and binomtest(won, changed, alternative="greater").pvalue < _LEVEL)
+
+
 class ValidatedBuilder:
-    def __init__(self, builder: LibraryBuilder, proposer: Writer | None = None) -> None:
-        self.builder, self.config, self.proposer = builder, builder.config, proposer
+    def __init__(self, builder: LibraryBuilder) -> None:
+        self.builder, self.config = builder, builder.config
 
     async def build(
         self, problems: Sequence[Problem], model: str, journal: Path, conditions: object
@@ -86,81 +97,61 @@ class ValidatedBuilder:
         if self.config.tree == "problem":
             searched = [problem for kind in kinds for problem in kind.searched]
             trees = {r["key"]: r for r in await self.builder.search(searched, journal, conditions)}
-        settings = fingerprint(conditions, self.config.described())
-        log = Worklog(journal, bulky=["tree", "paths"])
+        settings = settings_key(conditions, self.config.model_dump(exclude={"seeds"}))
+        log = Worklog(journal, bulky=["tree", "paths", "rollouts"])
         records = {each["key"]: each for each in log.stored() if each["settings"] == settings}
 
         async def work(kind: Kind) -> None:
             with replaying(self.builder.writer.sampler, journal, settings, _key(kind)) as sampler:
-                record = await self._record(kind, trees, sampler)
+                record = await self._search(kind, trees, sampler)
                 log.add({"settings": settings, "key": _key(kind), **record})
 
         remaining = [kind for kind in kinds if _key(kind) not in records]
         for record in await log.complete("search", remaining, work, _KINDS_AT_ONCE):
             records[record["key"]] = record
         spent = sum(tree["sampled_tokens"] for tree in trees.values())
-        return self._library([records[_key(kind)] for kind in kinds], model, spent)
+        return self._merge([records[_key(kind)] for kind in kinds], model, spent)
 
-    async def _record(self, kind: Kind, trees: dict[str, Record], sampler: Sampler) -> Record:
+    async def _search(self, kind: Kind, trees: dict[str, Record], sampler: Sampler) -> Record:
+        """Search one kind, and validate its best templates until one passes."""
         config, meter = self.config, Meter(sampler)
         writer = replace(self.builder.writer, sampler=meter)
         seed = derive_seed(self.builder.seed, kind.name)
-        trials, found = Trials(writer, self.builder.grader, config.actions, seed), {}
-        if config.discover:
-            found = await discover(kind.searched, trials, config.discover, self.proposer)
-            trials = replace(trials, actions=config.actions | found)
-        search = KindMCTS(kind.searched, trials, config)
-        if config.tree == "kind":
-            paths = await search.run()
-            seeds = len({each.trajectory.problem.key for each in search.tried})
-            solved = len({each.trajectory.problem.key for each in search.tried if each.correct})
-        else:
-            traces = [trace for p in kind.searched if (trace := trees[p.key]["trace"])]
-            paths = [path for path, _ in Counter(tuple(t["actions"]) for t in traces).most_common()]
-            seeds, solved = len(kind.searched), len(traces)
-        unguided = await trials.each(kind.held_out, ())
-        candidates, kept = [], []
-        for path in paths[:CANDIDATES]:
-            candidates.append((path, guided := await trials.each(kind.held_out, path)))
+        runner = TemplateRunner(writer, self.builder.grader, config.actions, seed)
+        search: Search = (
+            KindMCTS(kind.searched, runner, KindSearchConfig.of(config))
+            if config.tree == "kind"
+            else CommonestTraces([trees[problem.key] for problem in kind.searched])
+        )
+        found, pcc = await search.run(), PCCEstimator(config.pcc)
+        unguided = await runner.run_all(kind.held_out, ())
+        rollouts, gains, templates = [*found.rollouts, *unguided], {}, []
+        for actions in found.candidates[:CANDIDATES]:
+            rollouts += (guided := await runner.run_all(kind.held_out, actions))
+            gains[">".join(actions)] = _gain(guided, unguided).model_dump()
             if beats(guided, unguided):
-                kept.append((path, guided))
+                templates.append(await _make_template(kind, actions, guided, unguided, pcc, writer))
                 break
-        fallbacks = []
-        if not kept:
-            found |= (own := own_opening(unguided, writer))
-            level = [">".join(p) for p, run in candidates if _gain(run, unguided).size >= 0]
-            fallbacks = list(dict.fromkeys([*own, *level[:1]]))
-        pcc = PCCEstimator(config.pcc)
-        templates = [await _template(kind, *each, unguided, pcc, writer) for each in kept]
-        runs = [search.tried, unguided, *(guided for _, guided in candidates)]
-        right = [trial for run in runs for trial in run if trial.correct]
         return {
             "kind": kind.name,
             "question": f"Problems of the kind '{kind.name}'",
-            "seeds": seeds,
-            "solved": solved,
+            "seeds": found.seeds,
+            "solved": found.solved,
             "unparsed_pcc": pcc.unparsed,
             "sampled_tokens": meter.tokens,
-            "discovered": {name: action.model_dump(mode="json") for name, action in found.items()},
-            "candidates": {">".join(p): _gain(run, unguided).model_dump() for p, run in candidates},
+            "candidates": gains,
             "templates": [template.model_dump(mode="json") for template in templates],
-            "fallbacks": fallbacks,
-            "trace": {"actions": kept[0][0]} if kept else None,
-            "tree": search.root.record(),
-            "paths": list(map(_path, right)),
+            "trace": {"actions": templates[0].actions} if templates else None,
+            "tree": found.tree,
+            "rollouts": [each.record() for each in rollouts if each.correct],
         }
 
-    def _library(self, records: Sequence[Record], model: str, spent: int) -> Library:
+    def _merge(self, records: Sequence[Record], model: str, spent: int) -> Library:
         templates: dict[str, Template] = {}
-        actions = dict(self.config.actions)
         for record in records:
             for template in map(Template.model_validate, record["templates"]):
                 known = templates.get(template.name)
                 templates[template.name] = known.joined(template) if known else template
-            used = {name for each in record["templates"] for name in each["actions"]}
-            used |= {name for path in record["fallbacks"] for name in path.split(">")}
-            for name in sorted(record["discovered"].keys() & used):
-                actions[name] = Action.model_validate(record["discovered"][name])
             if not record["templates"]:
                 _say_why_unguided(record)
         counts = ("seeds", "solved", "unparsed_pcc", "sampled_tokens")
@@ -169,32 +160,31 @@ class ValidatedBuilder:
         return Library(
             pcc=self.config.pcc,
             search=SearchRecord(model=model, **totals),
-            actions=actions,
+            actions=self.config.actions,
             templates=tuple(templates.values()),
-            fallbacks={r["kind"]: tuple(r["fallbacks"]) for r in records if r["fallbacks"]},
         )
 
 
-async def _template(
+async def _make_template(
     kind: Kind,
-    path: tuple[str, ...],
-    guided: Sequence[Trial],
-    unguided: Sequence[Trial],
+    actions: Actions,
+    guided: Sequence[Rollout],
+    unguided: Sequence[Rollout],
     pcc: PCCEstimator,
     writer: Writer,
 ) -> Template:
-    right = [trial for trial in guided if trial.correct]
-    problems = [trial.trajectory.problem for trial in right]
+    right = [each for each in guided if each.correct]
+    problems = [each.problem for each in right]
     conditions = await all_of(pcc.of(problem, writer) for problem in problems)
     parts = await all_of(pcc.of(problem, writer, "subquestions") for problem in problems)
     return Template(
-        actions=path,
+        actions=actions,
         pcc=round(fmean(conditions), 3),
         subquestions=round(fmean(parts), 3),
         origin="search",
         support=len(right),
         questions=tuple(shortened(problem.question) for problem in problems[:MOST_QUESTIONS]),
-        example=Example(
+        example=SolvedExample(
             question=problems[0].question,
             response=right[0].trajectory.response,
             answer=right[0].verdict.extracted or "",
@@ -203,18 +193,9 @@ async def _template(
     )
 
 
-def _gain(guided: Sequence[Trial], unguided: Sequence[Trial]) -> Gain:
-    shares = [round(fmean(trial.correct for trial in run), 3) for run in (guided, unguided)]
+def _gain(guided: Sequence[Rollout], unguided: Sequence[Rollout]) -> Gain:
+    shares = [round(fmean(each.correct for each in run), 3) for run in (guided, unguided)]
     return Gain(problems=len(guided), guided=shares[0], unguided=shares[1])
-
-
-def _path(trial: Trial) -> Record:
-    written = trial.trajectory
-    return {
-        "question": written.problem.question,
-        "template": written.template,
-        "solution": written.response,
-    }
 
 
 def _key(kind: Kind) -> str:
@@ -224,10 +205,10 @@ def _key(kind: Kind) -> str:
 
 def _say_why_unguided(record: Record) -> None:
     gains = list(map(Gain.model_validate, record["candidates"].values()))
-    reason = "no path gave a right answer"
+    reason = "no template gave a right answer"
     if best := max(gains, key=lambda gain: gain.size, default=None):
         reason = (
-            f"the best path had {best.guided:.0%} against {best.unguided:.0%} unguided, which is "
-            f"no clear gain on {best.problems} problems"
+            f"the best template had {best.guided:.0%} against {best.unguided:.0%} unguided, which "
+            f"is no clear gain on {best.problems} problems"
         )
     logger.warning("Problems of the kind '%s' get no template: %s.", record["kind"], reason)
