@@ -44,6 +44,8 @@ class PromptFormat(Config):
 
     def choose_instruction(self, problem: Problem) -> str:
         """How to give the answer. A task with its own form is not asked for the default box."""
+        if problem.instruction is not None:
+            return problem.instruction
         unwanted = has_own_form(problem) and self.instruction == BOXED_INSTRUCTION
         return "" if problem.answer_style or unwanted else self.instruction
 
@@ -51,10 +53,16 @@ class PromptFormat(Config):
         """The answer cue for this problem, and the text that closes the answer."""
         if self.answer_cue and problem.answer_style in _CUES:
             return _CUES[problem.answer_style]
+        if self.is_foreign(problem):
+            return _BOXED_CUE, "}$"
         wants_box = problem.answer_style or "\\boxed" in self.choose_instruction(problem)
         if has_own_form(problem) and not wants_box and self.answer_cue == _BOXED_CUE:
             return "", ""
         return self.answer_cue, self.answer_stop
+
+    def is_foreign(self, problem: Problem) -> bool:
+        """Whether a problem is from another task, such as a benchmark, and keeps its own prompt."""
+        return problem.instruction == BOXED_INSTRUCTION != self.instruction
 
     def without_answers(self) -> Self:
         """The format for problems that have no final answer: the default instruction and cue are
@@ -67,4 +75,5 @@ class PromptFormat(Config):
 def has_own_form(problem: Problem) -> bool:
     """Whether the task says what an answer looks like, so that a box may be wrong."""
     takes_a_box = getattr(problem.verifier, "takes_a_box", False)
-    return bool(problem.answer_pattern or (problem.verifier and not takes_a_box))
+    has_verifier = problem.verifier and not takes_a_box
+    return bool(problem.answer_pattern or has_verifier or problem.answer_type == "json")

@@ -77,7 +77,7 @@ class Prompter(CueWriter):
     def in_chat(self, problem: Problem, messages: Messages) -> Messages:
         """`messages` under the problem's system message, with its earlier turns before the last."""
         problem = self.renderer.untemplate(problem)
-        system = problem.system or self.format.system
+        system = problem.system or (None if self.format.is_foreign(problem) else self.format.system)
         first = [{"role": "system", "content": system}] if system else []
         earlier = [{"role": role, "content": content} for role, content in problem.history]
         return [*first, *messages[:-1], *earlier, messages[-1]]

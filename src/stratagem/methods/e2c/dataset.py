@@ -12,16 +12,16 @@ from typing import Any
 from stratagem.core import ranks
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import write_text
+from stratagem.core.formats import FORMAT
 from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter
 from stratagem.core.worklog import Record, Worklog
-from stratagem.methods.e2c.examples import Example
+from stratagem.methods.e2c.examples import PlanExample
 from stratagem.methods.e2c.synthesis import REASONS, Synthesis
 from stratagem.verifiers.custom import verification, verified_alike
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1
 EXAMPLES = "examples.jsonl"
 
 
@@ -36,7 +36,7 @@ async def synthesize(
     """Synthesise SFT examples. Each attempt is stored, and reused under the same `settings`."""
     log = Worklog(folder / "attempts.jsonl")
     records = {each["key"]: each for each in log.stored() if each["settings"] == settings}
-    keyed = {Example.of(problem).key: problem for problem in problems}
+    keyed = {PlanExample.of(problem).key: problem for problem in problems}
 
     async def attempt(key: str) -> None:
         log.add(
@@ -82,8 +82,8 @@ async def synthesize(
 
 
 def _line(problem: Problem, record: Record, prompter: Prompter) -> dict[str, Any]:
-    example = Example(problem, record["plan"], record["execution"])
-    pieces = example.pieces("plans" if example.execution else "plans_only")
+    example = PlanExample(problem, record["plan"], record["execution"])
+    pieces = example.pieces(plan_only=not example.execution)
     reply = {"role": "assistant", "content": "".join(text for _, text in pieces)}
     return {
         "format": FORMAT,

@@ -3,25 +3,26 @@
 import re
 from dataclasses import dataclass, field, replace
 
+from stratagem.core.plan_tags import (
+    ANY_TAG,
+    CLOSE_EXECUTION,
+    CLOSE_PLAN,
+    OPEN_EXECUTION,
+    OPEN_PLAN,
+    has_tags,
+)
 from stratagem.core.problem import Problem
-from stratagem.core.prompts import Prompter, has_own_form
+from stratagem.core.prompts import has_own_form
 from stratagem.core.trajectory import Trajectory
 from stratagem.methods.e2c.steps import listed_steps, overlap
 from stratagem.verifiers import extract, extract_answer
 from stratagem.verifiers.extraction.thoughts import without_thought
 
-TAGS = OPEN_PLAN, CLOSE_PLAN, OPEN_EXECUTION, CLOSE_EXECUTION = (
-    "<EXPLORATION>",
-    "</EXPLORATION>",
-    "<EXECUTION>",
-    "</EXECUTION>",
-)
-_TAG = re.compile("|".join(TAGS))
 _BOUNDARY = re.compile(f"{CLOSE_PLAN}|{OPEN_EXECUTION}")
 # The first tag may lie in the prompt, and the authors' checkpoints may leave out the second.
 _PROPER = re.compile(
-    rf"\s*(?:{OPEN_PLAN})?(?:(?!{_TAG.pattern}).)*(?:{CLOSE_PLAN}\s*)?"
-    rf"{OPEN_EXECUTION}(?:(?!{_TAG.pattern}).)*{CLOSE_EXECUTION}\s*",
+    rf"\s*(?:{OPEN_PLAN})?(?:(?!{ANY_TAG.pattern}).)*(?:{CLOSE_PLAN}\s*)?"
+    rf"{OPEN_EXECUTION}(?:(?!{ANY_TAG.pattern}).)*{CLOSE_EXECUTION}\s*",
     re.DOTALL,
 )
 
@@ -73,17 +74,8 @@ def own_reply(trajectory: Trajectory) -> str:
     return without_thought(trajectory.reply.removeprefix("" if has_tags(prefill) else prefill))
 
 
-def in_plan(begun: Trajectory) -> bool:
-    """Whether the chat template or the prefill has written the first tag."""
-    return begun.spans[0].text.rstrip().endswith(OPEN_PLAN) or OPEN_PLAN in begun.response
-
-
-def has_tags(text: str) -> bool:
-    return bool(_TAG.search(text))
-
-
 def without_tags(text: str) -> str:
-    return _TAG.sub("", text).strip()
+    return ANY_TAG.sub("", text).strip()
 
 
 def missing_boundary(response: str) -> str:
@@ -97,6 +89,9 @@ def missing_boundary(response: str) -> str:
     return OPEN_EXECUTION.removeprefix(after)
 
 
-def knows_plans(prompter: Prompter) -> bool:
-    stated = prompter.format.plans
-    return prompter.added_tokens.issuperset(TAGS) if stated is None else stated
+def measure_plan(trajectory: Trajectory) -> dict[str, float]:
+    """Whether a response is `well_formed`, and its `adherence`; nothing if it has no plan tags."""
+    if not has_tags(trajectory.response):
+        return {}
+    found = sections(trajectory)
+    return {"well_formed": found.well_formed, "adherence": found.adherence}

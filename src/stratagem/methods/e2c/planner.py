@@ -6,18 +6,16 @@ In a thinking model they take the thought's place: it is closed before they begi
 
 from dataclasses import dataclass, replace
 
-from stratagem.core.problem import Problem
-from stratagem.core.trajectory import Messages, Role, Trajectory
-from stratagem.methods.e2c.format import (
+from stratagem.core.plan_tags import (
     CLOSE_EXECUTION,
     CLOSE_PLAN,
     OPEN_EXECUTION,
-    OPEN_PLAN,
-    in_plan,
     knows_plans,
-    missing_boundary,
-    sections,
+    open_plan,
 )
+from stratagem.core.problem import Problem
+from stratagem.core.trajectory import Messages, Role, Trajectory
+from stratagem.methods.e2c.format import missing_boundary, sections
 from stratagem.methods.e2c.steps import listed_steps, numbered
 from stratagem.methods.writer import Writer
 
@@ -35,18 +33,15 @@ class Planner:
     execution_temperature: float | None = None
     """The writer's own by default."""
 
-    def opened(self, problem: Problem) -> Trajectory:
-        started, prompter = self.writer.start(problem), self.writer.prompter
-        if in_plan(started):
-            return started
-        return prompter.past_thought(started).extended(prompter.inject(OPEN_PLAN, "cue"))
+    def open(self, problem: Problem) -> Trajectory:
+        return open_plan(self.writer.start(problem), self.writer.prompter)
 
     async def draft(self, problem: Problem, seed: int, max_tokens: int | None = None) -> Plan:
         if not knows_plans(self.writer.prompter):
             asked = self.writer.prompter.request("plan", problem)
             return await self.ask_for_plan(problem, asked, seed, max_tokens)
         draft = await self.writer.step(
-            self.opened(problem),
+            self.open(problem),
             seed,
             max_tokens=max_tokens,
             stop=(CLOSE_PLAN, OPEN_EXECUTION),
@@ -93,7 +88,7 @@ class Planner:
             asked = prompter.request_answer("execute", problem, plan=plan.text)
             done = await Planner(writer).listed_reply(problem, asked, seed, None, "execution")
             return await writer.finish(replace(done, plan=plan.text), seed)
-        so_far = plan.draft or self.opened(problem).extended(
+        so_far = plan.draft or self.open(problem).extended(
             prompter.inject(plan.text + CLOSE_PLAN, "plan")
         )
         if boundary := missing_boundary(so_far.response):

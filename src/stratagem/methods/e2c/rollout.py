@@ -2,15 +2,17 @@
 
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from pydantic import Field
 
 from stratagem.core.config import Config
+from stratagem.core.plan_tags import knows_plans
 from stratagem.core.problem import Problem
 from stratagem.core.sampler import Memo
 from stratagem.core.trajectory import Trajectory
 from stratagem.methods.base import Method
-from stratagem.methods.e2c.format import knows_plans, sections
+from stratagem.methods.e2c.format import sections
 from stratagem.methods.e2c.plan_weight import weight_plan_tokens
 from stratagem.methods.e2c.planner import Planner
 from stratagem.methods.writer import Writer
@@ -25,13 +27,17 @@ class PlanConfig(Config):
 
 
 class ExploreExecute(Method):
+    default_rewards = ("answer", "length", "instruction")
+
     def __init__(self, writer: Writer, config: PlanConfig) -> None:
         if not knows_plans(writer.prompter):
             writer = replace(writer, prompter=writer.prompter.but(plans=True))
         super().__init__(writer)
         self.config = config
-        # A greedy writer, as in validation, stays greedy.
-        self.planner = Planner(writer, config.execution_temperature if writer.temperature else None)
+        self.planner = Planner(writer, config.execution_temperature)
+
+    def finish(self) -> dict[str, Any]:
+        return {"plans": True}
 
     async def rollout(self, problem: Problem, index: int, seed: int) -> Trajectory:
         return await self._rollout(self.planner, problem, seed)

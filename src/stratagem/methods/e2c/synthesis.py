@@ -8,16 +8,18 @@ from pydantic import Field, field_validator
 
 from stratagem.core.config import Config
 from stratagem.core.errors import suggest
+from stratagem.core.plan_tags import has_tags
 from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter
 from stratagem.core.sampler import Meter
 from stratagem.core.seeds import derive_seed
 from stratagem.core.trajectory import Messages
-from stratagem.methods.e2c.examples import Example, boxed
-from stratagem.methods.e2c.format import has_tags, own_reply, without_tags
+from stratagem.methods.e2c.examples import PlanExample
+from stratagem.methods.e2c.format import own_reply, without_tags
 from stratagem.methods.e2c.planner import Plan, Planner
 from stratagem.methods.e2c.steps import has_calculation, listed_steps, numbered, overlap
 from stratagem.methods.plain import Plain
+from stratagem.methods.solutions import add_box, worked_solution
 from stratagem.methods.writer import Writer
 from stratagem.verifiers import Grader, extract_answer
 
@@ -108,8 +110,8 @@ class Synthesis:
         return {"problem": self.problem.id, "dropped": dropped, **written, **figures}
 
     async def _write(self) -> None:
-        given, mode = Example.of(self.problem), self.config.mode
-        self.solution = given.solution
+        given, mode = PlanExample.of(self.problem), self.config.mode
+        self.solution = worked_solution(self.problem)
         if self.writer:
             await self._find_solution(self.writer)
             await self._distill(self.writer)
@@ -135,7 +137,7 @@ class Synthesis:
             # A reply that is only a cued answer shows no work, so the thought has to.
             cued = chain.spans[-1].role == "answer"
             self.solution = without_tags(chain.work if cued else chain.reply)
-            await self._verified(without_tags(chain.reply), chain.cut_off, "wrong_solution")
+            await self._verify(without_tags(chain.reply), chain.cut_off, "wrong_solution")
         if not self.solution:
             raise _Dropped("no_solution")
 
@@ -149,7 +151,7 @@ class Synthesis:
         )
         # "Find the cost: 4 * 3 = 12" is a good step with its working attached.
         self.plan = numbered(_WORKING.sub(".", title) for title in listed_steps(own_reply(reply)))
-        if reply.truncated:
+        if reply.truncated or reply.cut_off:
             raise _Dropped("plan_too_long")
 
     async def _execute(self, writer: Writer) -> None:
@@ -181,12 +183,12 @@ class Synthesis:
         if not self.execution or has_tags(self.execution):
             raise _Dropped("malformed")
         self.adherence = overlap(self.plan, self.execution)
-        answer = await self._verified(self.execution, False, "wrong_execution")
+        answer = await self._verify(self.execution, False, "wrong_execution")
         if self.config.mode == "causal" and self.adherence < self.config.min_adherence:
             raise _Dropped("strayed")
-        self.execution = boxed(self.execution, answer, self.problem)
+        self.execution = add_box(self.execution, answer, self.problem)
 
-    async def _verified(self, response: str, truncated: bool, if_wrong: str) -> str | None:
+    async def _verify(self, response: str, truncated: bool, if_wrong: str) -> str | None:
         verdict = await self.grader.verdict(self.problem, response, truncated)
         if not verdict.correct:
             raise _Dropped("verifier_failed" if verdict.failure else if_wrong)
