@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from stratagem.cli.evaluate import KINDS_SHOWN
 from stratagem.cli.options import Json
 from stratagem.cli.output import print_json, print_table, say
 
@@ -38,5 +39,17 @@ def print_comparison(comparison: Mapping[str, Any]) -> None:
             for row in comparison["benchmarks"]
         ),
     )
+    for row in comparison["benchmarks"]:
+        if 1 < len(row["kinds"]) <= KINDS_SHOWN:
+            say()
+            print_table(
+                ["kind", "problems", "A", "B", "B - A", ""], map(_kind_row, row["kinds"].items())
+            )
     for row in (*comparison["benchmarks"], *comparison["overall"]):
         say(row["sentence"])
+
+
+def _kind_row(item: tuple[str, Mapping[str, Any]]) -> list[object]:
+    kind, own = item
+    change = f"{own['difference'] * 100:+.0f}", "beyond the noise" * own["significant"]
+    return [kind, own["problems"], f"{own['a']:.0%}", f"{own['b']:.0%}", *change]

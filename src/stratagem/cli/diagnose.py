@@ -42,6 +42,8 @@ def command(
     print_table(
         ["guidance", "problems", "accuracy", "gain", "95% interval"], map(_gain, found["gains"])
     )
+    for each in found["wrong"]:
+        say(f"\nNot right: {each['question']}\n  -> {each['response']}")
     for sentence in found["advice"]:
         say(f"\n{sentence}")
 

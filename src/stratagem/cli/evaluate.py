@@ -76,6 +76,7 @@ def _items(values: Sequence[str] | None) -> Any:
 
 
 def _print_results(results: Sequence[Mapping[str, Any]]) -> None:
+    from stratagem.evaluation.overlap import describe_overlap
     from stratagem.evaluation.replies import remarks
 
     sources = list(dict.fromkeys(each["data"] for each in results))
@@ -87,6 +88,8 @@ def _print_results(results: Sequence[Mapping[str, Any]]) -> None:
         say(
             f"{data}: {first['problems']} problems, seed {first['seed']}, cap {first['max_tokens']}"
         )
+        if verifier := first.get("verifier"):
+            say(f"Graded by {verifier}.")
         print_table(
             [
                 "",
@@ -115,7 +118,7 @@ def _print_results(results: Sequence[Mapping[str, Any]]) -> None:
         for each in rows:
             name = f"{each['strategy']} x{each['budget']}"
             say(f"{name}: {_conditions(each)}. {plan_report(each)}".strip())
-        for remark in remarks(rows):
+        for remark in (*remarks(rows), *describe_overlap(rows)):
             say(remark)
         if data != sources[-1]:
             say()

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from stratagem.core.plan_tags import has_tags
 from stratagem.core.trajectory import Trajectory
-from stratagem.methods.e2c.format import Sections, has_tags, sections
+from stratagem.methods.e2c.format import Sections, sections
 from stratagem.strategies import Attempt
 from stratagem.strategies.judging import ask
 

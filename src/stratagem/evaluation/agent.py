@@ -12,13 +12,15 @@ from stratagem.core.seeds import derive_seed
 from stratagem.core.wording import worded
 from stratagem.data.generators.episodes import SUCCESS, Episode
 from stratagem.evaluation.config import Setting
-from stratagem.evaluation.sample import ending
+from stratagem.evaluation.sample import find_ending
 from stratagem.strategies import STRATEGIES, Attempt, Tools
 
 _ACTIONS_RECALLED = 8
 
 
-async def played(episode: Episode, setting: Setting, tools: Tools, seed: int) -> dict[str, Any]:
+async def play_episode(
+    episode: Episode, setting: Setting, tools: Tools, seed: int
+) -> dict[str, Any]:
     """Play one episode. An invalid action uses up its turn, and does not step the environment."""
     spent = {name: Counter[str]() for name in ("tokens", "prompt_tokens", "fallbacks")}
     taken: list[str | None] = []
@@ -54,7 +56,7 @@ async def played(episode: Episode, setting: Setting, tools: Tools, seed: int) ->
         "turns": len(taken),
         "invalid": taken.count(None),
         "actions": taken,
-        "endings": [ending(trajectory) for trajectory in written],
+        "endings": [find_ending(trajectory) for trajectory in written],
         "trajectories": [trajectory.record() for trajectory in written],
     }
 

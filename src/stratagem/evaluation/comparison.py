@@ -94,6 +94,12 @@ def _compare(a: Result, b: Result) -> dict[str, Any]:
             "%s: A had a cap of %d tokens and B of %d, which alone can move accuracy.",
             *(a["data"], a["max_tokens"], b["max_tokens"]),
         )
+    graded = [each.get("verifiers", {}) for each in (a, b)]
+    if all(graded) and any(graded[0][key] != graded[1][key] for key in keys):
+        raise StratagemError(
+            f"{a['data']}: A and B were graded by different verifiers. Run both commands again "
+            "with the same one; their responses are reused."
+        )
     pairs = _paired_runs(a, b)
     differences = [[second[key] - first[key] for key in keys] for first, second in pairs]
     difference = fmean(map(fmean, differences))
@@ -115,8 +121,22 @@ def _compare(a: Result, b: Result) -> dict[str, Any]:
         "ci95": list(ci95),
         "p_value": p_value,
         "significant": significant,
+        "kinds": _compare_kinds(pairs, keys, a.get("kinds") or b.get("kinds") or {}),
         "sentence": f"On {a['data']}, {finding} (p = {p_value:.2g}).",
     }
+
+
+def _compare_kinds(
+    pairs: Sequence[tuple[Scores, Scores]], keys: Sequence[str], kinds: Mapping[str, str]
+) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for kind in dict.fromkeys(kinds[key] for key in keys if key in kinds):
+        own = [key for key in keys if kinds.get(key) == kind]
+        a, b = (fmean(pair[side][key] for pair in pairs for key in own) for side in (0, 1))
+        ci95, p_value = crossed_test([[two[key] - one[key] for key in own] for one, two in pairs])
+        found[kind] = {"problems": len(own), "a": a, "b": b, "difference": b - a}
+        found[kind] |= {"ci95": list(ci95), "significant": p_value < _LEVEL}
+    return found
 
 
 def _paired_runs(a: Result, b: Result) -> list[tuple[Scores, Scores]]:

@@ -30,9 +30,7 @@ class Setting(NamedTuple):
         keys = ("temperature", "top_p", *STRATEGIES[self.strategy].keys)
         named = {"strategy": self.strategy, "budget": self.budget, "samples": self.samples}
         values = self.config.model_dump(mode="json")
-        # Stored samples are found by this, and earlier releases lacked these keys.
-        newer = ("round_pcc", "scored")
-        return named | {key: values[key] for key in keys if key not in newer or values[key]}
+        return named | {key: values[key] for key in keys}
 
     @property
     def needs_scorer(self) -> bool:
@@ -71,6 +69,11 @@ class EvalConfig(StrategyConfig):
     @property
     def needs_library(self) -> bool:
         return any(STRATEGIES[name].needs_library for name in self.strategy or ())
+
+    @property
+    def is_guided(self) -> bool:
+        """Whether templates guide its first strategy, which gives a stage's accuracy."""
+        return STRATEGIES[self.settings()[0].strategy].needs_library
 
     @property
     def needs_scorer(self) -> bool:

@@ -1,13 +1,14 @@
 """Running strategies on problems, and grading what they answer."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from itertools import product
 from typing import Any
 
 from stratagem.core import ranks
 from stratagem.core.errors import StratagemError
+from stratagem.core.formats import settings_key
 from stratagem.core.images import keep_previews
 from stratagem.core.problem import Problem
 from stratagem.core.sampler import Memo
@@ -15,18 +16,20 @@ from stratagem.core.seeds import derive_seed, fingerprint
 from stratagem.core.tasks import all_of
 from stratagem.core.worklog import Worklog
 from stratagem.data.generators.episodes import episode_of
-from stratagem.evaluation.agent import played
+from stratagem.evaluation.agent import play_episode
 from stratagem.evaluation.config import EvalConfig, Setting
 from stratagem.evaluation.folder import EvaluationFolder
+from stratagem.evaluation.overlap import seen_key
+from stratagem.evaluation.regrading import regrade_samples
 from stratagem.evaluation.replies import Watched
 from stratagem.evaluation.results import Sample, mark_pareto_front, summarize
-from stratagem.evaluation.sample import solved
+from stratagem.evaluation.sample import solve_problem
 from stratagem.evaluation.steering import Steering
 from stratagem.methods.templaterl.library import Library
 from stratagem.methods.templaterl.library_file import as_text
 from stratagem.methods.templaterl.library_updater import LibraryUpdater
 from stratagem.strategies import STRATEGIES, Tools
-from stratagem.verifiers.custom import verification, verified_alike
+from stratagem.verifiers.custom import verified_alike
 
 logger = logging.getLogger(__name__)
 
@@ -50,9 +53,14 @@ class Evaluator:
         self.log = Worklog(folder.samples if folder else None, bulky=["trajectories", "considered"])
 
     async def evaluate(
-        self, sources: Mapping[str, Sequence[Problem]], config: EvalConfig, label: str = "eval"
+        self,
+        sources: Mapping[str, Sequence[Problem]],
+        config: EvalConfig,
+        label: str = "eval",
+        seen: Set[str] = frozenset(),
     ) -> list[dict[str, Any]]:
-        """A result for each source and setting. Samples that the folder holds are reused."""
+        """A result for each source and setting. Responses that the folder holds are reused. `seen`
+        has the `seen_key` of the problems that the model has learned from."""
         settings = {self._fingerprint(each, config): each for each in config.settings()}
         known: dict[str, dict[tuple[str, int], Sample]] = {name: {} for name in settings}
 
@@ -61,8 +69,12 @@ class Evaluator:
                 known.get(sample["setting"], {})[sample["key"], sample["number"]] = sample
 
         by_key = {problem.key: problem for problems in sources.values() for problem in problems}
-        stored = (each for each in self.log.stored() if each["key"] in by_key)
-        note([each for each in stored if verified_alike(each, by_key[each["key"]])])
+        if (folder := self.folder) and self.log.stored():
+            prompter, grader = self.tools.writer.prompter, self.tools.grader
+            stored = ranks.on_rank_zero(
+                lambda: regrade_samples(folder.samples, by_key, prompter, grader)
+            )
+            note([each for each in stored if self._was_posed_alike(each, by_key[each["key"]])])
         results: list[dict[str, Any]] = []
         for data, problems in sources.items():
             problems = problems[: config.limit]
@@ -75,7 +87,8 @@ class Evaluator:
                 note(await self._sample(data, problems, settings, known, config, label))
             found = [
                 {"data": data, **setting.described(), **self._conditions(setting), **growth}
-                | summarize(problems, known[name], setting, self.tools.grader)
+                | _describe_problems(problems, seen)
+                | summarize(problems, known[name], setting.samples, self.tools.grader)
                 for name, setting in settings.items()
             ]
             if config.steering:
@@ -167,9 +180,11 @@ class Evaluator:
         notes: dict[str, Any] = {}
         tools = tools.through(lambda sampler: Watched(sampler, notes))
         if episode := episode_of(problem):
-            found = await played(episode, setting, tools, seed)
+            found = await play_episode(episode, setting, tools, seed)
         else:
-            found = await solved(problem, setting, tools, seed, config.judge_adherence, updater)
+            found = await solve_problem(
+                problem, setting, tools, seed, config.judge_adherence, updater
+            )
         return {
             "strategy": setting.strategy,
             "budget": setting.budget,
@@ -178,11 +193,21 @@ class Evaluator:
             "number": number,
             "question": problem.statement(),
             "gold": problem.answer,
-            **verification(problem),
+            "posed": self._posed(problem),
             **(keep_previews(problem.images, self.folder.path) if self.folder else {}),
             **notes,
             **found,
         }
+
+    def _posed(self, problem: Problem) -> str:
+        """A hash of how a problem is put to the model, which depends on its verifier too."""
+        prompter = self.tools.writer.prompter
+        return fingerprint(prompter.messages(problem), prompter.cue(problem))
+
+    def _was_posed_alike(self, sample: Sample, problem: Problem) -> bool:
+        if "posed" in sample:
+            return bool(sample["posed"] == self._posed(problem))
+        return verified_alike(sample, problem)
 
     def _keep(self, library: Library) -> dict[str, Any]:
         sizes = [len(each.templates) for each in (self.tools.library, library)]
@@ -204,7 +229,15 @@ class Evaluator:
         described = setting._replace(samples=0).described()
         if setting.needs_scorer and self.tools.scorer:
             described["scorer"] = self.tools.scorer.fingerprint
-        return fingerprint(described, rater, library and library.guidance())
+        return settings_key(described, rater, library and library.guidance())
+
+
+def _describe_problems(problems: Sequence[Problem], seen: Set[str]) -> dict[str, Any]:
+    """The user's verifier, and how many of the problems were trained on, where there are any."""
+    names = {name for problem in problems if (name := getattr(problem.verifier, "name", None))}
+    overlap = sum(seen_key(problem) in seen for problem in problems) if seen else 0
+    found = {"verifier": ", ".join(sorted(names)), "trained_on": overlap}
+    return {key: value for key, value in found.items() if value}
 
 
 def _warn_of_fallbacks(result: Mapping[str, Any]) -> None:

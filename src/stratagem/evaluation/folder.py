@@ -9,21 +9,31 @@ from stratagem.core import dates, ranks
 from stratagem.core.config import differences
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import Journal, read_json, write_json, write_text
+from stratagem.core.formats import FORMAT
+from stratagem.strategies import StrategyConfig
 
-FORMAT = 1
 FILE = "evaluation.json"
 
 
 class EvaluationFolder:
-    def __init__(self, path: Path, model: str, conditions: Mapping[str, Any]) -> None:
-        """`conditions` is all that shapes a sample, apart from what the sample itself records."""
+    def __init__(
+        self, path: Path, model: str, conditions: Mapping[str, Any], is_shared: bool = False
+    ) -> None:
+        """`conditions` is all that shapes a sample, apart from what the sample itself records. A
+        folder that `is_shared` keeps the results of earlier evaluations beside new ones."""
+        self.is_shared = is_shared
         self.path, self.model, self.conditions = path, model, conditions
         self.samples, self.steering = path / "samples.jsonl", path / "steering.jsonl"
         self.date = dates.today()
         self.date = ranks.on_rank_zero(self._check)
 
     def write(self, results: Sequence[Mapping[str, Any]]) -> None:
-        ranks.on_rank_zero(lambda: self._write(results))
+        def write() -> None:
+            earlier = read_json(self.path / FILE, FORMAT)["results"] if self.is_shared else []
+            kept = (old for old in earlier if not any(_supersedes(new, old) for new in results))
+            self._write([*kept, *results])
+
+        ranks.on_rank_zero(write)
 
     def keep(self, library: str) -> str:
         """Store a grown library, and return its name. None is overwritten: it may be edited."""
@@ -39,11 +49,14 @@ class EvaluationFolder:
     def _check(self) -> str:
         """Returns the date on which the evaluation began."""
         path, conditions = self.path, self.conditions
-        if not any(Journal(part).size for part in path.glob("samples*.jsonl")):
+        stored = read_json(path / FILE, FORMAT) if (path / FILE).exists() else {"conditions": {}}
+        if "conditions" not in stored:
+            raise StratagemError(f"{path / FILE} is not an evaluation's. Choose another folder.")
+        if not (stored.get("results") or any(Journal(p).size for p in path.glob("samples*.jsonl"))):
             self._write([])
         elif not (path / FILE).exists():
             raise StratagemError(f"{self.samples} belongs to no evaluation. Choose another folder.")
-        elif changed := differences(read_json(path / FILE, FORMAT)["conditions"], conditions):
+        elif changed := differences(stored["conditions"], conditions):
             raise StratagemError(
                 f"{path} holds samples from other conditions: {changed}. Choose another folder, "
                 "or delete this one."
@@ -53,6 +66,19 @@ class EvaluationFolder:
     def _write(self, results: Sequence[Mapping[str, Any]]) -> None:
         document = {"format": FORMAT, "model": self.model, "conditions": self.conditions}
         write_json(self.path / FILE, document | {"date": self.date, "results": results})
+
+
+def _supersedes(new: Mapping[str, Any], old: Mapping[str, Any]) -> bool:
+    """Whether a result repeats an older one, on as many problems and samples or more."""
+    settings = ("strategy", "budget", "max_tokens", *StrategyConfig.model_fields)
+    alike = all(new.get(key) == old.get(key, new.get(key)) for key in settings)
+    return (
+        alike and new["samples"] >= old["samples"] and new["scores"].keys() >= old["scores"].keys()
+    )
+
+
+def replace_results(path: Path, results: Sequence[Mapping[str, Any]]) -> None:
+    write_json(path / FILE, read_json(path / FILE, FORMAT) | {"format": FORMAT, "results": results})
 
 
 def read_results(path: Path) -> list[dict[str, Any]]:

@@ -7,23 +7,25 @@ from typing import Any
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.problem import Problem
+from stratagem.core.seeds import fingerprint
 from stratagem.evaluation.adherence import summarize_plans
-from stratagem.evaluation.config import Setting
 from stratagem.evaluation.replies import summarize_replies
 from stratagem.evaluation.statistics import interval, pass_at
 from stratagem.verifiers import Grader
+from stratagem.verifiers.custom import verification
 
 Sample = Mapping[str, Any]
+
+_BY_PROBLEM = ("scores", "kinds", "verifiers")
 
 
 def summarize(
     problems: Sequence[Problem],
     samples: Mapping[tuple[str, int], Sample],
-    setting: Setting,
+    count: int,
     grader: Grader,
 ) -> dict[str, Any]:
-    """The result of one source and setting. `samples` is keyed by (problem key, sample number)."""
-    count = setting.samples
+    """The result of `count` samples of each problem, keyed by its key and their number."""
     try:
         by_problem = [[samples[p.key, number] for number in range(count)] for p in problems]
     except KeyError:
@@ -58,6 +60,8 @@ def summarize(
         "timeouts": fmean(sample["status"] == "timeout" for sample in flat),
         "endings": {name: endings[name] / endings.total() for name in ("eos", "stop", "length")},
         "scores": {problem.key: score for problem, score in zip(problems, scores, strict=True)},
+        "kinds": {problem.key: problem.kind for problem in problems if problem.kind},
+        "verifiers": {problem.key: fingerprint(verification(problem)) for problem in problems},
     }
 
 
@@ -108,12 +112,13 @@ def _majority_is_right(problem: Problem, samples: Sequence[Sample], grader: Grad
     return bool(vote.members) and samples[vote.members[0]]["status"] == "correct"
 
 
-def pooled(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def pool_results(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """One result for several sources under one setting, with all their problems as one set."""
-    scores = [score for result in results for score in result["scores"].values()]
+    scores = list({k: v for result in results for k, v in result["scores"].items()}.values())
+    attempted = sum(result["problems"] for result in results)
     tokens = sum(result["tokens_per_problem"] * result["problems"] for result in results)
     plans = {
-        key: sum(result.get(key, 0) * result["problems"] for result in results) / len(scores)
+        key: sum(result.get(key, 0) * result["problems"] for result in results) / attempted
         for key in ("well_formed", "adherence")
         if any(key in result for result in results)
     }
@@ -121,10 +126,10 @@ def pooled(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         "accuracy": fmean(scores),
         "ci95": list(interval(scores, results[0]["samples"])),
         "problems": len(scores),
-        "tokens_per_problem": tokens / len(scores),
+        "tokens_per_problem": tokens / attempted,
         **plans,
     }
 
 
 def without_scores(result: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in result.items() if key != "scores"}
+    return {key: value for key, value in result.items() if key not in _BY_PROBLEM}

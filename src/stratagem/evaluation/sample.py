@@ -6,13 +6,14 @@ from stratagem.core.problem import Problem
 from stratagem.core.trajectory import Trajectory
 from stratagem.evaluation.adherence import plan_figures
 from stratagem.evaluation.config import Setting
+from stratagem.methods.rollouts import roll_out
 from stratagem.methods.templaterl.library_updater import LibraryUpdater
 from stratagem.strategies import STRATEGIES, Attempt, Outcome, Tools
 
 _REASONING = ("step", "plan", "execution", "revision")
 
 
-async def solved(
+async def solve_problem(
     problem: Problem,
     setting: Setting,
     tools: Tools,
@@ -24,12 +25,10 @@ async def solved(
     attempt = Attempt(problem, tools, setting.config, setting.budget, seed)
     outcome = await strategy.write(attempt)
     vote, chosen = attempt.decide(outcome)
-    learned = {"observations": await _observed(attempt, outcome, updater)} if updater else {}
+    learned = {"observations": await _observe(attempt, outcome, updater)} if updater else {}
     # Rating adherence is the evaluation's own cost, and not the strategy's.
     rater = Attempt(problem, tools, setting.config, 1, seed) if rated else None
-    verdict = tools.grader.check(problem, None)
-    if vote.members:
-        verdict = await tools.grader.verdict(problem, chosen.reply, chosen.cut_off)
+    verdict = (await roll_out(problem, chosen, tools.grader)).verdict
     return {
         "answer": vote.answer,
         **verdict.record(),
@@ -37,7 +36,7 @@ async def solved(
         "prompt_tokens": dict(attempt.read),
         "fallbacks": dict(attempt.fallbacks),
         "plan": await plan_figures(chosen, strategy.uses_plans, rater),
-        "endings": [ending(trajectory) for trajectory in outcome.trajectories],
+        "endings": [find_ending(trajectory) for trajectory in outcome.trajectories],
         "considered": list(outcome.considered),
         **({"scores": list(outcome.scores)} if outcome.scores else {}),
         "chosen": list(outcome.trajectories).index(chosen),
@@ -46,7 +45,7 @@ async def solved(
     }
 
 
-async def _observed(
+async def _observe(
     attempt: Attempt, outcome: Outcome, updater: LibraryUpdater
 ) -> list[dict[str, Any]]:
     """Library observations, with the majority answer as pseudo-label if two or more agree."""
@@ -62,7 +61,7 @@ async def _observed(
     return seen
 
 
-def ending(trajectory: Trajectory) -> str:
+def find_ending(trajectory: Trajectory) -> str:
     """The finish reason of the reasoning, ignoring the few tokens after an answer cue."""
     steps = [span.finish for span in trajectory.spans if span.role in _REASONING and span.finish]
     return "length" if trajectory.truncated or not steps else steps[-1]

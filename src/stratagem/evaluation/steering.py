@@ -16,6 +16,7 @@ from stratagem.evaluation.results import Sample
 from stratagem.evaluation.statistics import paired_test
 from stratagem.methods.e2c.planner import Plan
 from stratagem.methods.e2c.steps import listed_steps, normalised, numbered
+from stratagem.methods.rollouts import roll_out
 from stratagem.strategies import Attempt, StrategyConfig, Tools
 from stratagem.verifiers.custom import verification
 
@@ -30,7 +31,7 @@ _OPPOSITES = {
 _WORD = re.compile(rf"\b(?:{'|'.join(_OPPOSITES)})\b", re.IGNORECASE)
 
 
-def corrupted(plan: str) -> str:
+def corrupt_plan(plan: str) -> str:
     """Corrupt a plan by replacing each operation with its opposite. A plan that names none loses
     its last step, and the others are reversed."""
 
@@ -42,7 +43,7 @@ def corrupted(plan: str) -> str:
     return changed if changed != plan else numbered(reversed(listed_steps(plan)[:-1]))
 
 
-def swapped(plans: Sequence[str], seed: int) -> list[str]:
+def swap_plans(plans: Sequence[str], seed: int) -> list[str]:
     """For each plan, another problem's that reads differently, if there is one."""
     random, forms = Random(seed), [normalised(plan) for plan in plans]
     if len(set(forms)) < 2:
@@ -74,8 +75,8 @@ class Steering:
             return {"problems": 0}
         variants = {
             "own": own,
-            "swapped": swapped(own, derive_seed(self.seed, "swap")),
-            "corrupted": [corrupted(plan) for plan in own],
+            "swapped": swap_plans(own, derive_seed(self.seed, "swap")),
+            "corrupted": [corrupt_plan(plan) for plan in own],
         }
         right = await self._execute(problems, list(zip(*variants.values(), strict=True)))
         scores = {
@@ -103,9 +104,9 @@ class Steering:
 
         async def execute(problem: Problem, text: str) -> None:
             seed = derive_seed(self.seed, problem.blind().key, "steering")
-            done = await Attempt(problem, self.tools, self.config, 1, seed).execute(Plan(text))
-            correct = (await self.tools.grader.verdict(problem, done.reply, done.cut_off)).correct
-            written = {"plan": text, "response": done.response, "correct": correct}
+            writing = Attempt(problem, self.tools, self.config, 1, seed).execute(Plan(text))
+            done = await roll_out(problem, writing, self.tools.grader)
+            written = {"plan": text, "response": done.trajectory.response, "correct": done.correct}
             log.add({"key": self._key(problem, text), "problem": problem.id, **written})
 
         async def execute_all(item: tuple[Problem, list[str]]) -> None:
