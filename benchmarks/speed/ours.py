@@ -24,7 +24,7 @@ from stratagem.methods.templaterl.rollout import GuidanceConfig, TemplateRL
 from stratagem.methods.writer import Writer
 from stratagem.models.devices import EngineConfig
 from stratagem.models.loading import load_model, load_prompter
-from stratagem.stages.context import StageContext
+from stratagem.stages.base import StageContext
 from stratagem.stages.rl_loop import RLConfig, RLLoop
 from stratagem.trainer.logprob_model import LogprobModel
 from stratagem.verifiers import Grader

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from stratagem.core.trajectory import Trajectory as Trajectory
     from stratagem.data import load_problems as load_problems
     from stratagem.methods.base import Method as Method
+    from stratagem.methods.rollouts import roll_out as roll_out
     from stratagem.methods.templaterl.actions import Action as Action
     from stratagem.methods.writer import Writer as Writer
     from stratagem.runs.compare import compare as compare
@@ -21,16 +22,22 @@ if TYPE_CHECKING:
     from stratagem.runs.run import run as run
     from stratagem.runs.solver import Solver as Solver
     from stratagem.runs.solver import evaluate as evaluate
+    from stratagem.stages.base import Data as Data
+    from stratagem.stages.base import Needs as Needs
+    from stratagem.stages.base import Stage as Stage
     from stratagem.trainer.losses import LossInputs as LossInputs
 
 # Imported on first use, so that the command starts without torch.
 _HOMES = {
     "Action": "methods.templaterl.actions",
+    "Data": "stages.base",
     "Judge": "runs.judge",
     "LossInputs": "trainer.losses",
     "Method": "methods.base",
+    "Needs": "stages.base",
     "Problem": "core.problem",
     "Solver": "runs.solver",
+    "Stage": "stages.base",
     "StopRun": "core.errors",
     "StratagemError": "core.errors",
     "Trajectory": "core.trajectory",
@@ -42,6 +49,7 @@ _HOMES = {
     "load_problems": "data",
     "read_rollouts": "runs.records",
     "read_samples": "runs.records",
+    "roll_out": "methods.rollouts",
     "run": "runs.run",
 }
 __all__ = list(_HOMES)

@@ -12,7 +12,7 @@ from stratagem.data.generators.arithmetic import generate
 from stratagem.methods.base import Method
 from stratagem.methods.plain import Plain
 from stratagem.models.devices import EngineConfig
-from stratagem.stages.context import StageContext
+from stratagem.stages.base import StageContext
 from stratagem.stages.rl_loop import RLConfig, RLLoop
 from stratagem.verifiers import Grader
 from tests.stages.test_loop import GUIDED, failing_at, logged, spaces

@@ -16,7 +16,7 @@ from stratagem.methods.templaterl.actions import Action
 from stratagem.methods.templaterl.library import Library
 from stratagem.methods.templaterl.rollout import GuidanceConfig, TemplateRL
 from stratagem.models.devices import EngineConfig
-from stratagem.stages.context import StageContext
+from stratagem.stages.base import StageContext
 from stratagem.stages.data_order import batch_for
 from stratagem.stages.rl_loop import RLConfig, RLLoop
 from stratagem.verifiers import Grader

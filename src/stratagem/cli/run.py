@@ -49,7 +49,7 @@ def run(
     from stratagem.runs import run as runs
 
     if out and not dry_run:
-        return _print_outcome(out, runs.run(recipe, out, overrides))
+        return print_outcome(out, runs.run(recipe, out, overrides))
     _print_forecast(runs.dry_run(recipe, out, overrides, devices, device_memory))
 
 
@@ -58,6 +58,8 @@ def _print_forecast(forecast: "Forecast") -> None:
     data, faults = forecast.data, forecast.faults()
     say(forecast.recipe.toml())
     say(f"# Usable problems: {len(data.seeds)} to search and {len(data.train)} to train on.")
+    for name, problems in data.validated_on.items():
+        say(f"# To validate '{name}' on: {len(problems)}.")
     for name, problems in data.eval.items():
         say(f"# To evaluate on, from {name}: {len(problems)}.")
     for line in (*forecast.describe(), *faults):
@@ -72,7 +74,7 @@ def _print_forecast(forecast: "Forecast") -> None:
         )
 
 
-def _print_outcome(out: Path, summary: dict[str, Any]) -> None:
+def print_outcome(out: Path, summary: dict[str, Any]) -> None:
     from stratagem.evaluation.comparison import before_and_after
     from stratagem.runs.compare import compare
     from stratagem.runs.folder import RunFolder
@@ -98,12 +100,16 @@ def _print_outcome(out: Path, summary: dict[str, Any]) -> None:
         say(f"A is '{first}' and B is '{last}'.")
         print_comparison(compare(out / first, out / last))
         say()
-    if model := folder.trained_model():
-        say(f"The trained model is in {model}. To use it with its prompts, give --model {out}.")
     say(f"The results are in {out / 'summary.json'}. Open {out / 'report.html'} to see them.")
+    if model := folder.trained_model():
+        say(f"The run's model is in {model}. To use it with its prompts, give --model {out}.")
+    if outcome := summary.get("outcome"):
+        say("\n".join(["", *outcome["validation"], outcome["verdict"], *outcome["findings"]]))
 
 
 def _print_results(results: list[dict[str, Any]]) -> None:
+    from stratagem.evaluation.overlap import describe_overlap
+
     print_table(
         ["stage", "strategy", "problems", "accuracy", "95% interval", "tokens"],
         ([r["stage"], _strategy(r), r["problems"], *accuracy_cells(r)] for r in results),
@@ -114,6 +120,8 @@ def _print_results(results: list[dict[str, Any]]) -> None:
             ["kind", *_titles(results)],
             ([kind, *(_share(r, kind) for r in results)] for kind in kinds),
         )
+    for sentence in describe_overlap(results):
+        say(sentence)
     for result in filter(plan_report, results):
         say(f"{result['stage']}, {_strategy(result)}: {plan_report(result)}")
     say()

@@ -10,8 +10,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 from stratagem.core.config import Config, OneOrMore, flatten, parse
 from stratagem.core.errors import suggest
 from stratagem.core.files import read_toml
-
-FORMAT = 1
+from stratagem.core.formats import FORMAT
 
 Keys = dict[str, Any]
 """Recipe keys with their values, as `--set` takes them."""

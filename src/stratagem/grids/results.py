@@ -6,14 +6,14 @@ from statistics import fmean
 from typing import Any
 
 from stratagem.core.errors import StratagemError, suggest
+from stratagem.core.formats import FORMAT
 from stratagem.evaluation.comparison import compare_results, over_seeds, setting_name
 from stratagem.evaluation.folder import read_results
 from stratagem.evaluation.statistics import crossed_test, interval
 from stratagem.grids.grid import Grid, Keys
 from stratagem.runs.folder import RunFolder
-from stratagem.runs.recipe import EvalStage, Recipe
-
-FORMAT = 1
+from stratagem.runs.recipe import Recipe
+from stratagem.stages.evaluation import EvalStage
 
 Result = dict[str, Any]
 

@@ -6,12 +6,13 @@ from typing import Any
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import locked, read_json, write_json
+from stratagem.core.formats import FORMAT
 from stratagem.core.launch import launched_ranks
 from stratagem.grids.cells import Cells
 from stratagem.grids.grid import Cell, Grid, Keys, for_seed, load_grid
-from stratagem.grids.results import FORMAT, check_baselines, summarize
+from stratagem.grids.results import check_baselines, summarize
 from stratagem.report import write_report
-from stratagem.runs.folder import TRAINING_KINDS, RunFolder
+from stratagem.runs.folder import RunFolder
 from stratagem.runs.recipe import Recipe
 from stratagem.runs.resolve import resolve_recipe
 
@@ -123,7 +124,7 @@ def _recipe(cell: Cell) -> Recipe:
 def _final_evaluations(recipe: Recipe) -> list[str]:
     names: list[str] = []
     for name, stage in recipe.stages.items():
-        names = [] if stage.kind in TRAINING_KINDS else names + [name] * (stage.kind == "eval")
+        names = [] if name in recipe.training else names + [name] * (stage.kind == "eval")
     return names
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from stratagem.core.config import flatten
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import read_json, read_text
+from stratagem.core.formats import FORMAT, migrate_summary
 from stratagem.evaluation.comparison import before_and_after, compare_results
 from stratagem.methods.templaterl.library_file import parse_library
 from stratagem.report.changes import changes
@@ -19,7 +20,6 @@ from stratagem.report.progress import progress
 from stratagem.report.rollouts import trained
 from stratagem.report.versus import final_stages
 
-_NEWEST_FORMAT = 1
 _PROBLEMS_SHOWN = 120
 
 Document = dict[str, Any]
@@ -35,8 +35,11 @@ def run_contents(folder: Path, room: int) -> Document:
         found |= {key: value for key, value in (results or {}).items() if key != "results"}
         if table["kind"] == "eval":
             found["results"] = _evaluation(paths[stage])
-        elif table["kind"] in ("sft", "rl"):
+        elif "lr" in table:
             found["metrics"] = [flatten(each) for each in records(paths[stage] / "metrics.jsonl")]
+            found["batch"] = table["batch"]
+            first = next(records(paths[stage] / "validation.jsonl"), {"step": None})
+            found["start"] = first | {"scores": None} if first["step"] == 0 else None
             found["imitates"] = bool(table.get("imitation"))
             if found["metrics"] and not found["done"]:
                 found["progress"] = progress(stage, summary, found["metrics"], paths[stage])
@@ -66,6 +69,7 @@ def run_contents(folder: Path, room: int) -> Document:
         "model": summary["recipe"]["model"],
         "recipe": flatten(summary["recipe"]) | flatten(summary.get("versions", {}), "version."),
         "stages": stages,
+        "outcome": summary.get("outcome"),
         "comparison": comparison,
         "changes": changes(ends, paths, room),
         "library": library,
@@ -77,11 +81,11 @@ def run_contents(folder: Path, room: int) -> Document:
 def _summary(folder: Path) -> tuple[Document, dict[str, Path]]:
     """A run's summary and stage folders. An evaluation's folder is read as a run of one stage."""
     if (folder / "summary.json").is_file():
-        summary = read_json(folder / "summary.json", _NEWEST_FORMAT)
+        summary = migrate_summary(read_json(folder / "summary.json", FORMAT))
         if "recipe" in summary:
             return summary, {name: folder / name for name in summary["recipe"]["stages"]}
     if (folder / "evaluation.json").is_file():
-        stored = read_json(folder / "evaluation.json", _NEWEST_FORMAT)
+        stored = read_json(folder / "evaluation.json", FORMAT)
         recipe = {
             "model": stored["model"],
             **stored["conditions"],
@@ -97,7 +101,7 @@ def _summary(folder: Path) -> tuple[Document, dict[str, Path]]:
 
 def _evaluation(folder: Path) -> list[Document]:
     file = folder / "evaluation.json"
-    return read_json(file, _NEWEST_FORMAT)["results"] if file.is_file() else []
+    return read_json(file, FORMAT)["results"] if file.is_file() else []
 
 
 def _comparison(evaluations: Sequence[Mapping[str, Any]]) -> Document | None:

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from stratagem.evaluation.overlap import describe_overlap
 from stratagem.evaluation.replies import remarks
 from stratagem.report.progress import in_words
+from stratagem.rl.collapse import find_collapse
 
 Stage = Mapping[str, Any]
 
 _MOSTLY_WITHOUT_SIGNAL = 0.75
 _OFTEN = 0.2
-_ACCURACY_FELL = "Collapse. Rollout accuracy"
 _LARGEST_HEALTHY_GAP = 0.1
 
 
@@ -26,14 +27,10 @@ def findings(stages: Sequence[Stage]) -> list[str]:
     for stage in stages:
         trained = _of_training(stage.get("metrics", ()), stage.get("imitates", False))
         messages = [*trained, *_of_results(stage.get("results", ()))]
-        if fall := stage.get("collapse"):
-            best = f"of step {fall['best_step']}" if fall["best_step"] else "that it began with"
-            messages = [text for text in messages if not text.startswith(_ACCURACY_FELL)]
-            messages.insert(
-                0,
-                f"Collapse. The reward fell from {fall['peak']:.2f} to {fall['now']:.2f}. The best "
-                f"weights are those {best}.",
-            )
+        steps = stage.get("metrics", ())
+        if steps and "reward" in steps[0] and (fall := find_collapse(steps, stage["batch"])):
+            fell = f"from {fall.peak:.2f} to {fall.now:.2f}"
+            messages.insert(0, f"Collapse. The reward fell {fell}. Try a lower lr.")
         found += [f"{stage['name']}: {message}" for message in messages]
     return found
 
@@ -51,15 +48,11 @@ def _of_training(steps: Sequence[Mapping[str, Any]], imitates: bool) -> Iterator
             f"Little signal. In {fmean(idle):.0%} of the groups all rewards were equal, and those "
             "teach nothing. The problems may be too hard or too easy."
         )
-    for key, share, least in (("accuracy", 0.5, 0.15), ("entropy", 0.1, 0.1)):
-        best, last = _best_and_last(series(key))
-        if last < share * best and best - last >= least:
-            yield f"Collapse. Rollout {key} fell from {best:.2f} to {last:.2f}. Try a lower lr."
+    best, last = _best_and_last(series("entropy"))
+    if last < 0.1 * best and best - last >= 0.1:
+        yield f"The rollouts' entropy fell from {best:.2f} to {last:.2f}. Try a lower lr."
     if (cut := _best_and_last(series("truncated"))[1]) >= _OFTEN:
-        yield (
-            f"Truncation. {cut:.0%} of the last rollouts hit a cap. Raise prompt.max_tokens or, "
-            "under templates, the last action's max_tokens."
-        )
+        yield (f"Truncation. {cut:.0%} of the last rollouts hit the cap. Raise prompt.max_tokens.")
     # In asynchronous RL, older weights are meant to differ.
     gaps = (step.get("logprob_gap") or 0 for step in steps if not step.get("staleness.max"))
     if (gap := max(gaps, default=0)) > _LARGEST_HEALTHY_GAP:
@@ -81,6 +74,7 @@ def _of_results(results: Sequence[Mapping[str, Any]]) -> Iterator[str]:
             f"the cap of {worst['max_tokens']} tokens, so accuracy partly measures brevity."
         )
     yield from remarks(results)
+    yield from describe_overlap(results)
     if failed := sum(sum(r.get("verifier_failures", {}).values()) for r in results):
         yield f"The verifier failed on {failed} samples, which count as not correct."
     if fell := dict.fromkeys(result["strategy"] for result in results if result.get("fallbacks")):

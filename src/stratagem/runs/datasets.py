@@ -1,23 +1,24 @@
-"""Loads and audits all the problems that a recipe names, before any stage starts."""
+"""Loads, audits and splits all the problems that a recipe names, before any stage starts."""
 
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from random import Random
 from typing import Any
 
-from stratagem.core.config import flatten
 from stratagem.core.errors import StratagemError
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed, fingerprint
 from stratagem.data import Audit
-from stratagem.methods.e2c.examples import Example
-from stratagem.rl.rewards import NEED_ANSWERS
+from stratagem.data.audit import overlap_key
+from stratagem.data.holdout import FEWEST_TO_SPLIT, hold_out, interleave_kinds
+from stratagem.methods.e2c.examples import PlanExample
 from stratagem.runs.folder import RunFolder
-from stratagem.runs.recipe import LibraryStage, Recipe, RLStage, SFTStage, SynthesisStage
-from stratagem.runs.sources import Sources
-from stratagem.stages.context import IN_MEMORY
+from stratagem.runs.recipe import Recipe
+from stratagem.runs.sources import Sources, is_own_task
+from stratagem.stages.base import IN_MEMORY, Data, Needs
 from stratagem.verifiers.custom import CustomVerifier, as_verifier
 
 logger = logging.getLogger(__name__)
@@ -27,70 +28,104 @@ logger = logging.getLogger(__name__)
 class Datasets:
     eval: dict[str, list[Problem]] = field(default_factory=dict)
     validation: list[Problem] = field(default_factory=list)
+    """Those of data.validation."""
     seeds: list[Problem] = field(default_factory=list)
     """The part of data.train that is searched."""
     train: list[Problem] = field(default_factory=list)
-    own: dict[tuple[str, str], list[Problem]] = field(default_factory=dict)
-    """The problems that a stage names for itself, by the stage and its key."""
+    stages: dict[str, dict[str, list[Problem]]] = field(default_factory=dict)
+    """Each stage's problems, by the keys of its needs."""
+    validated_on: dict[str, list[Problem]] = field(default_factory=dict)
+    """For each stage that validates."""
+    held_out: list[Problem] = field(default_factory=list)
+    """What was taken out of the training data for that."""
     audits: dict[str, Any] = field(default_factory=dict)
     """The audit's counts and a fingerprint, for each source."""
 
     @property
-    def held_out(self) -> list[Problem]:
-        return [*self.validation, *(p for problems in self.eval.values() for p in problems)]
+    def unseen(self) -> list[Problem]:
+        """The problems that nothing may learn from."""
+        return [*self.validation, *self.held_out, *chain(*self.eval.values())]
+
+    @property
+    def learned(self) -> list[Problem]:
+        return [*self.seeds, *(p for own in self.stages.values() for p in chain(*own.values()))]
 
 
 def load_datasets(
-    recipe: Recipe,
-    sources: Sources,
-    readers: Sequence[str],
-    base_examples: Path | None,
-    begun_with: Mapping[str, Any],
+    recipe: Recipe, needs: Mapping[str, Needs], sources: Sources, base_examples: Path | None
 ) -> Datasets:
-    """Load a recipe's data. `readers` are the stages that read data.train, `base_examples` those
-    that the model's own run synthesised, and `begun_with` the `audits` of a resumed run."""
-    data, earlier = Datasets(), flatten(begun_with)
-
-    def graded(source: str, stages: Sequence[object]) -> bool:
-        # A synthesis that began without its ungraded rows resumes without them.
-        dropped = any(earlier.get(f"{source}.{reason}") for reason in ("no_answer", "ungradable"))
-        return any(_needs_answers(s) or (dropped and isinstance(s, SynthesisStage)) for s in stages)
-
-    def keep(stage: str, key: str, found: Audit) -> None:
-        data.own[stage, key] = found.kept
-        data.audits.setdefault("stages", {}).setdefault(stage, {})[key] = _described(found, True)
-
+    """Load a recipe's data. `base_examples` are those that the model's own run synthesised."""
+    data, wanted = Datasets(), [each for own in needs.values() for each in own.data.values()]
     if recipe.data.eval is not None:
-        audits = sources.for_evaluation(recipe.data.eval)
+        audits = sources.for_evaluation(recipe.data.eval, is_own_task(recipe.data.train))
         data.eval = {name: found.kept for name, found in audits.items()}
-        data.audits["eval"] = {name: _described(found) for name, found in audits.items()}
+        data.audits["eval"] = {name: _describe(found) for name, found in audits.items()}
     if recipe.data.validation is not None:
+        graded = any(each.answers for each in wanted) or not wanted
+        graded = graded or any(own.split == "validation" for own in needs.values())
         # Choosing a checkpoint on a test problem would bias the result upwards.
-        found = sources.for_training(recipe.data.validation, data.held_out)
-        data.validation, data.audits["validation"] = found.kept, _described(found)
-    if solvers := [recipe.stages[name] for name in readers if recipe.stages[name].kind != "sft"]:
-        found = sources.for_training(recipe.data.train, data.held_out, graded("train", solvers))
-        data.train, data.audits["train"] = found.kept, _described(found)
-    if search := next((s for s in solvers if isinstance(s, LibraryStage)), None):
-        count = _seed_count(search.seeds, len(data.train), len(solvers) > 1)
-        data.seeds, data.train = split_seeds(data.train, count, recipe.seed)
-    for name, stage in recipe.stages.items():
-        if isinstance(stage, SynthesisStage) and stage.data is not None:
-            needed = graded(f"stages.{name}.data", [stage])
-            keep(name, "data", sources.for_training(stage.data, data.held_out, needed))
-        if isinstance(stage, SFTStage):
-            if (source := recipe.data.train if name in readers else stage.data) is not None:
-                keep(name, "data", sources.for_teaching(source, data.held_out))
-            if stage.share:
-                base = _base_data(
-                    name, base_examples if stage.base_data is None else stage.base_data
-                )
-                keep(name, "base_data", sources.for_teaching(base, data.held_out))
+        found = sources.for_training(recipe.data.validation, data.unseen, graded)
+        data.validation, data.audits["validation"] = found.kept, _describe(found)
+    if shared := [each for each in wanted if each.source is None and not each.replies]:
+        found = sources.for_training(recipe.data.train, data.unseen, any(d.answers for d in shared))
+        data.train, data.audits["train"] = found.kept, _describe(found)
+    for name, own in needs.items():
+        data.stages[name] = {}
+        for key, each in own.data.items():
+            if each in shared:
+                data.stages[name][key] = data.train
+                continue
+            source = _find_source(name, key, each, recipe, base_examples)
+            if each.replies:
+                found = sources.for_teaching(source, data.unseen)
+            else:
+                found = sources.for_training(source, data.unseen, each.answers)
+            data.stages[name][key] = found.kept
+            data.audits.setdefault("stages", {}).setdefault(name, {})[key] = _describe(found, True)
+    _split_validation(data, recipe, needs)
+    if seeds := max(own.seeds for own in needs.values()):
+        count = _count_seeds(seeds, len(data.train), leave_for_training=len(shared) > 1)
+        data.seeds, data.train[:] = split_seeds(data.train, count, recipe.seed)
     return data
 
 
-def _base_data(stage: str, source: Any) -> Any:
-    if isinstance(source, str | Path) and _is_run(source):
+def _split_validation(data: Datasets, recipe: Recipe, needs: Mapping[str, Needs]) -> None:
+    """Give each stage that validates its problems: the user's, or rows held out of its own data,
+    which no stage then sees. A stage that learns from examples uses the data behind them."""
+    behind_examples: Sequence[Problem] = []
+    for name, own in needs.items():
+        problems = data.stages[name].get("data")
+        behind_examples = problems if problems and "examples" in own.makes else behind_examples
+        if name not in recipe.training or not recipe.training[name].validates:
+            continue
+        problems = problems or [problem for problem in behind_examples if problem.checkable]
+        held, rest = interleave_kinds(data.validation), problems
+        if not held:
+            held, rest = hold_out(problems, recipe.data.held_out)
+            data.held_out += held if len(rest) < len(problems) else []
+            if held and len(rest) == len(problems):
+                data.audits.setdefault("validated_on_training", []).append(name)
+        data.validated_on[name] = held
+    data.held_out = list({overlap_key(each): each for each in data.held_out}.values())
+    taken = set(map(overlap_key, data.held_out))
+    # In place, as several stages share data.train.
+    for problems in {id(p): p for own in data.stages.values() for p in own.values()}.values():
+        problems[:] = [p for p in problems if overlap_key(p) not in taken] if taken else problems
+    data.audits["held_out"] = len(data.held_out)
+    if "validated_on_training" in data.audits and recipe.data.held_out is None:
+        logger.warning(
+            "Fewer than %d problems are too few to hold any out, so validation uses the training "
+            "problems. That catches a model that breaks, but not one that only learns them by "
+            "heart. Give more problems, or data.validation.",
+            FEWEST_TO_SPLIT,
+        )
+
+
+def _find_source(stage: str, key: str, data: Data, recipe: Recipe, examples: Path | None) -> Any:
+    if key != "base_data":
+        return recipe.data.train if data.source is None else data.source
+    source = examples if data.source is None else data.source
+    if isinstance(source, str | Path) and len(str(source)) < 255 and RunFolder(Path(source)).exists:
         source = RunFolder(Path(source)).examples(whole=True)
     if source is None:
         raise StratagemError(
@@ -101,24 +136,14 @@ def _base_data(stage: str, source: Any) -> Any:
     return source
 
 
-def _is_run(source: str | Path) -> bool:
-    return len(str(source)) < 255 and RunFolder(Path(source)).exists
-
-
-def _needs_answers(stage: object) -> bool:
-    if isinstance(stage, RLStage):
-        return any(reward in NEED_ANSWERS for reward in stage.rewards)
-    if isinstance(stage, LibraryStage):
-        return stage.needs_answers
-    if isinstance(stage, SynthesisStage):
-        return stage.mode != "plans_only" or stage.solutions == "sampled"
-    return False
-
-
-def _described(found: Audit, with_replies: bool = False) -> dict[str, Any]:
-    keys = [Example.of(problem).key if with_replies else problem.key for problem in found.kept]
+def _describe(found: Audit, with_replies: bool = False) -> dict[str, Any]:
+    kept = found.kept
+    keys = [PlanExample.of(problem).key if with_replies else problem.key for problem in kept]
     revision = {"revision": found.revision} if found.revision else {}
-    return found.counts() | {"fingerprint": fingerprint(keys)} | revision | _answer_form(found.kept)
+    chats = {"chats": True} if any(p.history or p.prefill or p.system for p in kept) else {}
+    return (
+        found.counts() | {"fingerprint": fingerprint(keys)} | revision | chats | _answer_form(kept)
+    )
 
 
 def _answer_form(problems: Sequence[Problem]) -> dict[str, Any]:
@@ -151,7 +176,7 @@ def split_seeds(
     return order[:count], order[count:]
 
 
-def _seed_count(wanted: int, available: int, leave_for_training: bool) -> int:
+def _count_seeds(wanted: int, available: int, leave_for_training: bool) -> int:
     most = available // 2 if leave_for_training else available
     if not most:
         raise StratagemError(

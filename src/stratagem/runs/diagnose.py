@@ -6,20 +6,15 @@ from typing import Any
 
 from pydantic import Field
 
-from stratagem.core import ranks
 from stratagem.core.tasks import run_sync
+from stratagem.data.holdout import interleave_kinds
 from stratagem.evaluation.diagnosis import diagnose
 from stratagem.methods.templaterl.actions import DEFAULT_ACTIONS
 from stratagem.methods.templaterl.library_file import load_library
-from stratagem.methods.templaterl.trials import Trials
-from stratagem.methods.writer import Writer
-from stratagem.models.devices import out_of_memory_explained
-from stratagem.runs.datasets import split_seeds
-from stratagem.runs.engines import check_engine, load_engine
+from stratagem.methods.templaterl.runner import TemplateRunner
 from stratagem.runs.origin import find_origin
 from stratagem.runs.settings import ModelSettings, read_settings
-from stratagem.runs.sources import Sources
-from stratagem.verifiers import Grader
+from stratagem.runs.standalone import open_model
 
 
 class _Settings(ModelSettings):
@@ -36,19 +31,14 @@ def run_diagnosis(
     named: Mapping[str, Any],
     overrides: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """Diagnose on problems drawn at random, with a library's actions or else the default ones."""
+    """Diagnose on problems drawn evenly by kind, with a library's actions or the default ones."""
     settings, origin = read_settings(_Settings, named, overrides), find_origin(model)
-    engine, seed = settings.engine, settings.seed
-    check_engine(engine)
     known = load_library(file) if (file := library or origin.library) else None
     actions, templates = (known.actions, known.templates) if known else (DEFAULT_ACTIONS, ())
-    prompter = origin.prompter(origin.prompt_with(settings.prompt), engine)
-    with ranks.joined(engine.torch_device()), Grader() as grader, out_of_memory_explained():
-        found = Sources(prompter, grader, seed).for_training(data)
-        problems, _ = split_seeds(found.kept, settings.limit, seed)
-        with load_engine(origin, prompter, engine, seed) as loaded:
-            writer = Writer(loaded.engine, prompter, settings.temperature, settings.top_p)
-            trials = Trials(writer, grader, actions, seed)
-            return run_sync(
-                diagnose(problems, trials, templates, settings.samples, loaded.concurrency)
-            )
+    with open_model(origin, settings) as (models, sources):
+        problems = interleave_kinds(sources.for_training(data).kept)[: settings.limit]
+        with models.load() as loaded:
+            writer = loaded.writer(settings.temperature, settings.top_p)
+            runner = TemplateRunner(writer, sources.grader, actions, settings.seed)
+            work = diagnose(problems, runner, templates, settings.samples, loaded.concurrency)
+            return run_sync(work)

@@ -25,7 +25,9 @@ def disk_use(model: Any, stage: TrainConfig, engine: EngineConfig, items: int) -
     count, trained = parameters(model), trained_parameters(model, stage)
     checkpoint, saved = trained * OPTIMISER_BYTES, 4 * (count + trained * bool(stage.lora.rank))
     steps = -(-stage.draws(items) // stage.batch)
-    validations = -(-steps // stage.validate_every) if stage.validate_every else 0
+    validations = (
+        -(-steps // stage.validate_every) if stage.validate_every else 10 * stage.validates
+    )
     saves = min(-(-steps // stage.checkpoint_every) + validations, steps)
     best = int(validations > 1)
     # An old checkpoint goes only once the new one is whole.
@@ -33,7 +35,9 @@ def disk_use(model: Any, stage: TrainConfig, engine: EngineConfig, items: int) -
     final = min(kept, stage.final_checkpoints + best) if stage.final_checkpoints else 0
     served = engine.sampler == "vllm" and engine.vllm.servers and engine.vllm.weights == "disk"
     scratch = count * engine.torch_dtype().itemsize if served and samples(stage) else 0
-    peak = max(saving * checkpoint + scratch, kept * checkpoint + max(saved, 2 * scratch))
+    # If the stage's start stays its model, that is written beside the rejected weights.
+    written = saved + 4 * count * (stage.keep == "best")
+    peak = max(saving * checkpoint + scratch, kept * checkpoint + max(written, 2 * scratch))
     return DiskUse(peak, final * checkpoint + saved)
 
 

@@ -1,85 +1,82 @@
-"""Runs one stage of a recipe: gathers its inputs from the run so far, and calls it."""
+"""Runs one stage of a recipe: gathers what the run has made so far, and hands it to the stage."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from stratagem.core import ranks
 from stratagem.core.problem import Problem
-from stratagem.core.seeds import derive_seed
-from stratagem.methods.templaterl.demonstrations import Demonstrations
 from stratagem.runs.engines import Models
 from stratagem.runs.folder import RunFolder
-from stratagem.runs.forecast import Forecast
-from stratagem.runs.memory import sized
+from stratagem.runs.memory import fit_cache
 from stratagem.runs.origin import Origin
-from stratagem.runs.sources import Sources
-from stratagem.stages.context import Callback, StageContext
-from stratagem.stages.evaluation import EvalStage, run_evaluation
-from stratagem.stages.library import LibraryStage, run_library
-from stratagem.stages.rl import RLStage, run_rl
-from stratagem.stages.scorer import ScorerStage, run_scorer
-from stratagem.stages.sft import SFTStage, run_sft
-from stratagem.stages.synthesis import SynthesisStage, run_synthesis
+from stratagem.runs.plan import RunPlan
+from stratagem.stages.base import Artifacts, Callback, Results, StageContext
+from stratagem.stages.library import LibraryStage
 
 
 def run_stage(
-    name: str,
-    forecast: Forecast,
-    folder: RunFolder,
-    sources: Sources,
-    callbacks: Sequence[Callback],
-) -> dict[str, Any]:
-    recipe, data, held = forecast.recipe, forecast.data, forecast.held(name)
-    origin = Origin(str(trained)) if (trained := folder.trained_model()) else forecast.origin
-    # An earlier stage may have added tokens, or taught the plan tags.
-    prompter = origin.prompter(folder.taught(recipe.prompt), recipe.engine)
-    models = Models(origin, prompter, recipe.engine, recipe.seed, held)
+    name: str, plan: RunPlan, folder: RunFolder, callbacks: Sequence[Callback]
+) -> Results:
+    recipe, held = plan.recipe, plan.forecast.held(name)
+
+    def loader(origin: Origin, trained: bool) -> Models:
+        # An earlier stage may have added tokens, or taught the plan tags.
+        format = folder.prompt_after_training(recipe.prompt) if trained else recipe.prompt
+        return Models(
+            origin, origin.prompter(format, recipe.engine), recipe.engine, recipe.seed, held
+        )
+
+    trained, trains_last = folder.trained_model(), [name] == list(recipe.training)[-1:]
+    model = loader(Origin(str(trained)) if trained else plan.origin, trained=True)
     context = StageContext(
-        *(prompter, sources.grader, sized(recipe.engine, held), folder.path / name, recipe.seed),
-        *(origin.weights, data.validation, recipe.trackers or (), callbacks),
+        prompter=model.prompter,
+        grader=plan.sources.grader,
+        engine=fit_cache(recipe.engine, held),
+        folder=folder.path / name,
+        seed=recipe.seed,
+        weights=model.origin.weights,
+        trackers=recipe.trackers or (),
+        callbacks=callbacks,
     )
-    # Training stages of one run must not repeat each other's batches.
-    training = replace(context, seed=derive_seed(recipe.seed, name))
-    match stage := recipe.stages[name]:
-        case LibraryStage():
-            return run_library(stage, context, models, data.seeds, folder.library)
-        case SynthesisStage():
-            return run_synthesis(stage, context, models, data.own.get((name, "data"), data.train))
-        case SFTStage():
-            if (problems := data.own.get((name, "data"))) is None:
-                written = sources.for_teaching(folder.examples(), data.held_out).kept
-                problems = _asked_as(written, chain(data.train, *data.own.values()))
-            return run_sft(stage, training, problems, data.own.get((name, "base_data"), ()))
-        case RLStage():
-            files = (s.file for s in recipe.stages.values() if isinstance(s, LibraryStage))
-            source = next((Path(file) for file in files if file), None)
-            kinds = ("rl", "library") if stage.needs_library else ("rl",)
-            done = ranks.on_rank_zero(folder.summary)["stages"].values()
-            spent = sum(each.get("sampled_tokens", 0) for each in done if each["kind"] in kinds)
-            shown = None
-            if stage.imitation and stage.method == "templates" and (journal := folder.search()):
-                shown = Demonstrations(journal, data.seeds, prompter)
-            return run_rl(stage, training, models, data.train, folder.library, source, spent, shown)
-        case ScorerStage():
-            logged = RunFolder(Path(stage.run).expanduser()) if stage.run else folder
-            return run_scorer(stage, context, models, logged.rollouts())
-        case EvalStage():
-            named = data.eval if stage.split == "eval" else {"validation": data.validation}
-            scorer = (folder.scorer() or origin.scorer) if stage.needs_scorer else None
-            return run_evaluation(stage, context, models, named, folder.library, scorer)
+    files = (stage.file for stage in recipe.stages.values() if isinstance(stage, LibraryStage))
+    inputs = Artifacts(
+        # SFT may add tokens to the context's tokenizer, and the model it started from has none.
+        model=loader(model.origin, trained=True) if name in recipe.training else model,
+        problems=_find_problems(name, plan, folder),
+        validation=plan.data.validated_on.get(name, ()),
+        seeds=plan.data.seeds,
+        library=folder.library,
+        library_source=next((Path(file) for file in files if file), None),
+        guidance=recipe.guidance if folder.library.exists() else None,
+        scorer=folder.scorer() or (None if trained else plan.origin.scorer),
+        earlier=ranks.on_rank_zero(folder.summary)["stages"],
+        seen=ranks.on_rank_zero(folder.seen),
+        given=loader(plan.origin, trained=False) if trains_last else None,
+    )
+    return recipe.stages[name].run(context, inputs)
 
 
-def _asked_as(examples: Sequence[Problem], originals: Iterable[Problem]) -> list[Problem]:
+def _find_problems(name: str, plan: RunPlan, folder: RunFolder) -> dict[str, list[Problem]]:
+    needs, data = plan.needs[name], plan.data
+    if needs.split:
+        return data.eval if needs.split == "eval" else {"validation": data.validation}
+    if "examples" not in needs.takes:
+        return data.stages[name]
+    written = plan.sources.for_teaching(folder.examples(), data.unseen).kept
+    return {"data": _restore_prompts(written, data.learned)} | data.stages[name]
+
+
+def _restore_prompts(examples: Sequence[Problem], originals: Iterable[Problem]) -> list[Problem]:
     """Give examples what their prompts depend on and their file lacks, such as a verifier."""
     own: dict[object, dict[str, Any]] = {}
     for problem in originals:
-        form = {key: getattr(problem, key) for key in ("verifier", "answer_pattern")}
-        if any(form.values()):
+        form = {key: getattr(problem, key) for key in ("verifier", "answer_pattern", "instruction")}
+        if any(value is not None for value in form.values()):
             own[problem.question] = form
         if problem.history or problem.prefill:
             chat = {"history": problem.history, "prefill": problem.prefill}
-            own[problem.id, problem.question] = form | chat
+            untaught = {"untaught_turns": frozenset(range(len(problem.history)))}
+            own[problem.id, problem.question] = form | chat | untaught
     return [replace(e, **own.get((e.id, e.question), own.get(e.question, {}))) for e in examples]

@@ -1,21 +1,24 @@
 """Loads a model into an engine, for inference only."""
 
 import json
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.plugins import require
-from stratagem.core.prompts import Prompter
+from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.tasks import run_sync
 from stratagem.engines.embedded import EmbeddedEngine
 from stratagem.engines.endpoint import EndpointEngine
 from stratagem.engines.vllm import VllmEngine, open_vllm
 from stratagem.models.devices import EngineConfig, device_bytes, dtype_name, share_of_cores
-from stratagem.models.loading import load_model, read_model, weights_fingerprint
-from stratagem.runs.memory import HELPER_SHARE, held_beside, sized
+from stratagem.models.loading import load_model, read_model, save_model, weights_fingerprint
+from stratagem.runs.memory import HELPER_SHARE, fit_cache, held_beside
 from stratagem.runs.origin import Origin, find_origin
-from stratagem.stages.context import LoadedModel
+from stratagem.stages.base import LoadedModel
 from stratagem.trainer.logprob_model import LogprobModel
 
 # With a queue behind it, a batch stays full while rows end.
@@ -53,13 +56,21 @@ class Models:
         format = origin.prompt.but(max_tokens=self.prompter.format.max_tokens)
         return load_engine(origin, origin.prompter(format, config), config, self.seed)
 
+    def at(self, folder: Path, format: PromptFormat) -> Self:
+        origin = Origin(str(folder))
+        return replace(self, origin=origin, prompter=origin.prompter(format, self.config))
+
+    def save(self, folder: Path) -> None:
+        save_model(
+            read_model(self.origin.weights, self.config, torch.float32), self.prompter, folder
+        )
+
 
 def load_engine(
     origin: Origin, prompter: Prompter, config: EngineConfig, seed: int, held: float | None = None
 ) -> LoadedModel:
     """Load a model. `held` is the GPU bytes kept from the KV cache; by default, the weights."""
     name, sampling = origin.weights, {"seed": seed, "prompt": prompter.format.model_dump()}
-    # Stored fingerprints of the conditions depend on the order of their keys.
     conditions: dict[str, Any] = {"weights": None, "dtype": None, **sampling}
     if served := origin.endpoint:
         endpoint = EndpointEngine(name, served)
@@ -86,7 +97,7 @@ def load_engine(
 
         identify(own, own.dtype)
         return LoadedModel(name, embedded, prompter, conditions, concurrency, take_up_changes, own)
-    config = sized(config, held_beside(name, config) if held is None else held)
+    config = fit_cache(config, held_beside(name, config) if held is None else held)
     if config.sampler == "embedded":
         identify(model := load_model(name, config), config.torch_dtype())
         embedded = EmbeddedEngine(model, prompter, config)

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from stratagem.core.errors import StratagemError, suggest
 from stratagem.core.files import check_holds_weights, new_folder, real_path, write_json, write_text
+from stratagem.core.formats import FORMAT
 from stratagem.methods.templaterl.library_file import load_library
 from stratagem.models.devices import EngineConfig
 from stratagem.models.hub import split_revision
@@ -18,7 +19,7 @@ from stratagem.models.integrity import check_files, check_model_folder
 from stratagem.models.loading import quiet_transformers, read_model, save_tokenizer, stored_dtype
 from stratagem.runs.card import model_card
 from stratagem.runs.folder import RunFolder
-from stratagem.runs.origin import EXPORT_FILE, EXPORT_FORMAT, base_of, find_origin
+from stratagem.runs.origin import EXPORT_FILE, base_of, find_origin
 
 _ADAPTER_WEIGHTS, _ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
 _DTYPES = ("float32", "bfloat16", "float16", "base")
@@ -65,7 +66,12 @@ def export(
         prompt = origin.prompt.model_dump(exclude_none=True)
         write_json(
             folder / EXPORT_FILE,
-            {"format": EXPORT_FORMAT, "prompt": prompt}
+            {
+                "format": FORMAT,
+                "prompt": prompt,
+                "guided": origin.guided,
+                "own_task": origin.own_task,
+            }
             | ({"answers": origin.answers} if origin.answers else {}),
         )
         if origin.library:
@@ -86,6 +92,13 @@ def _adapters(run: RunFolder, wanted: bool) -> list[Path]:
         )
     if not wanted:
         return []
+    if list(trained.values())[-1]["kept"] == "given":
+        trained = {}
+    if not (trained := {name: each for name, each in trained.items() if each["kept"] == "trained"}):
+        raise StratagemError(
+            f"The run in {run.path} handed back the model that it was given, so it has no adapter. "
+            "Use that model, or leave out --adapter."
+        )
     if in_full := [name for name, each in trained.items() if "adapter" not in each]:
         raise StratagemError(
             f"The stage '{in_full[0]}' trained all weights, so no adapter leads to this model. "

@@ -3,25 +3,27 @@
 import logging
 import platform
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stratagem.core import dates
-from stratagem.core.config import differences, flatten
+from stratagem.core.config import differences, flatten, parse
 from stratagem.core.errors import StratagemError
-from stratagem.core.files import check_holds_weights, read_json, write_json, write_text
+from stratagem.core.files import Journal, check_holds_weights, read_json, write_json, write_text
+from stratagem.core.formats import FORMAT, migrate_summary
+from stratagem.core.problem import Problem
 from stratagem.core.prompts import PromptFormat
 from stratagem.core.version import installed_version
+from stratagem.evaluation.overlap import seen_key
 
 if TYPE_CHECKING:
     from stratagem.runs.recipe import Recipe
 
 logger = logging.getLogger(__name__)
 
-FORMAT = 1
-TRAINING_KINDS = ("sft", "rl")
+_NEVER_TRAIN = ("library", "synthesis", "scorer", "eval")
 
 _PACKAGES = ("stratagem", "torch", "transformers", "tokenizers", "math-verify", "datasets")
 # These change how the work is done, and not what is computed.
@@ -30,8 +32,16 @@ _FREE_KEYS = (
     *("engine.sampler", "vllm.servers", "vllm.weights", "vllm.memory", "vllm.timeout", "trackers"),
     *("vllm.context", ".keep", ".final_checkpoints", ".reward_timeout"),
     *(".micro_batch_tokens", ".gradient_checkpointing", ".checkpoint_every", ".logged_problems"),
+    # Data is known by its content.
+    *("data.train", "data.validation", "data.eval", ".data", ".base_data"),
 )
+_CODE_KEYS = (".method", ".loss", ".rewards")
 _LENGTHS = ("steps", "epochs", "tokens")
+
+
+def may_train(kind: str) -> bool:
+    """Whether a stage of this kind, which may be a user's own, can change the run's model."""
+    return kind not in _NEVER_TRAIN
 
 
 class RunFolder:
@@ -41,18 +51,14 @@ class RunFolder:
         self.library = path / "library.toml"
         # No stage can have this name.
         self.base_model = path / "base.model"
-        self._summary = path / "summary.json"
+        self._summary, self._seen = path / "summary.json", path / "seen.json"
 
     @property
     def exists(self) -> bool:
         return self._summary.is_file() and "recipe" in self.summary()
 
     def summary(self) -> dict[str, Any]:
-        return read_json(self._summary, FORMAT)
-
-    def audits(self) -> dict[str, Any]:
-        """What the run's data was when it began; nothing for a new run."""
-        return dict(self.summary()["data"]) if self.exists else {}
+        return migrate_summary(read_json(self._summary, FORMAT))
 
     def date(self) -> str:
         """The date on which the run began."""
@@ -60,11 +66,13 @@ class RunFolder:
 
     def finished(self, recipe: "Recipe") -> list[str]:
         """The stages that are done, and that `recipe` does not extend."""
-        done, grown = (self.summary()["stages"], self._grown(recipe)) if self.exists else ((), None)
-        return [name for name in takewhile(lambda n: n != grown, recipe.stages) if name in done]
+        done, reopened = (
+            (self.summary()["stages"], self._find_reopened(recipe)) if self.exists else ((), None)
+        )
+        return [name for name in takewhile(lambda n: n != reopened, recipe.stages) if name in done]
 
     def has_work(self) -> bool:
-        return self.exists and any(map(self._started, self._stored()["stages"]))
+        return self.exists and any(map(self._has_started, self._stored()["stages"]))
 
     def check_is_ours(self) -> None:
         check_holds_weights(self.path)
@@ -80,32 +88,35 @@ class RunFolder:
         self.check_is_ours()
         if not self.exists:
             return
-        stored = recipe.stored(self._stored(), str(self._summary))
-        started = [name for name in stored.stages if self._started(name)]
+        stored = self._stored_like(recipe)
+        started = [name for name in stored["stages"] if self._has_started(name)]
         if not started:
             return
-        grown = self._grown(recipe)
-        if grown:
-            started = started[: started.index(grown) + 1]
-            if not any((self.path / grown).glob("checkpoints/step-*")):
+        reopened = self._find_reopened(recipe)
+        if reopened:
+            started = started[: started.index(reopened) + 1]
+            if not any((self.path / reopened).glob("checkpoints/step-*")):
                 raise StratagemError(
-                    f"The stage '{grown}' cannot go on, as its checkpoints are gone. Start a new "
-                    f"run from its weights with --set model={self.path}."
+                    f"The stage '{reopened}' cannot go on, as its checkpoints are gone. Start a "
+                    f"new run from its weights with --set model={self.path}."
                 )
-        before, after = (_binding(each.document(), started, grown) for each in (stored, recipe))
+        before, after = (
+            _binding_keys(each, started, reopened) for each in (stored, recipe.document())
+        )
+        if is_format_1 := "directory" not in (summary := self.summary()):
+            # It stored no hash of a partial or a lambda, so there is nothing to compare one with.
+            hashed = (key for key in after if key.endswith(_CODE_KEYS) and "#" in str(after[key]))
+            before |= {key: after[key] for key in hashed}
         if changed := differences(before, after):
             raise StratagemError(
                 f"{self.path} holds a run of another recipe: {changed}. Choose another --out "
                 "folder, or go back to the old value to resume."
             )
-        known = flatten(self.summary()["data"])
-        for key, value in flatten(data).items():
-            unused = key.startswith("stages.") and key.split(".")[1] not in started
-            if key.endswith(".fingerprint") and known.get(key, value) != value and not unused:
-                raise StratagemError(
-                    f"The problems of {_data_key(key)} have changed since the run in "
-                    f"{self.path} began. Choose another --out folder, or put the old data back."
-                )
+        for key in _find_changed_data(summary["data"], data, started, is_format_1):
+            raise StratagemError(
+                f"The problems of {key} have changed since the run in {self.path} began. Choose "
+                "another --out folder, or put the old data back."
+            )
 
     def begin(self, recipe: "Recipe", data: Mapping[str, Any], model: Mapping[str, Any]) -> None:
         """`model` identifies the first weights: by a hub commit, or by a folder and checksums."""
@@ -114,10 +125,12 @@ class RunFolder:
         summary = {"format": FORMAT, "versions": versions, "stages": {}}
         if self.exists:
             summary = self.summary()
-            if grown := self._grown(recipe):
-                self._reopen(grown, summary)
+            if reopened := self._find_reopened(recipe):
+                self._reopen(reopened, summary)
         summary = {k: v for k, v in summary.items() if not k.startswith("model_")} | dict(model)
         summary.setdefault("date", dates.today())
+        summary.setdefault("directory", str(Path.cwd()))
+        summary.pop("outcome", None)
         write_json(self._summary, summary | {"data": data, "recipe": recipe.document()})
         write_text(self.recipe, recipe.toml())
 
@@ -125,6 +138,20 @@ class RunFolder:
         summary = self.summary()
         summary["stages"][name] = results
         write_json(self._summary, summary)
+
+    def keep_outcome(self, outcome: Mapping[str, Any] | None) -> None:
+        if outcome:
+            write_json(self._summary, self.summary() | {"outcome": outcome})
+
+    def keep_seen(self, keys: Set[str]) -> None:
+        write_json(self._seen, {"format": FORMAT, "problems": sorted(keys)})
+
+    def seen(self) -> frozenset[str]:
+        """The `seen_key` of each problem that the run's stages could learn from."""
+        if self._seen.is_file():
+            return frozenset(read_json(self._seen, FORMAT)["problems"])
+        logged = (each for file in self.path.glob("*/trajectories.jsonl") for each in Journal(file))
+        return frozenset(seen_key(Problem(id="", question=each["question"])) for each in logged)
 
     def copy_to(self, path: Path, without: Sequence[str]) -> None:
         """Copy the run atomically to `path`, leaving the stages `without` still to do."""
@@ -134,20 +161,21 @@ class RunFolder:
         for name in without:
             shutil.rmtree(draft.path / name)
             del summary["stages"][name]
+        summary.pop("outcome", None)
         write_json(draft._summary, summary)
         draft.path.rename(path)
 
     def drop_weights(self) -> None:
         for name, stage in self.summary()["stages"].items():
-            parts = ("checkpoints", "model", "adapter", "best")
-            for part in parts * (stage["kind"] in TRAINING_KINDS):
+            parts = ("checkpoints", "model", "adapter", "rejected")
+            for part in parts * ("model" in stage):
                 shutil.rmtree(self.path / name / part, ignore_errors=True)
 
     def trained_model(self) -> Path | None:
         trained = [each["model"] for each in self.summary()["stages"].values() if "model" in each]
         return self.path / trained[-1] if trained else None
 
-    def taught(self, prompt: PromptFormat) -> PromptFormat:
+    def prompt_after_training(self, prompt: PromptFormat) -> PromptFormat:
         """`prompt`, with `plans` set as the last training stage left it."""
         stated = [each["plans"] for each in self.summary()["stages"].values() if "plans" in each]
         return prompt.but(plans=stated[-1]) if stated else prompt
@@ -155,18 +183,8 @@ class RunFolder:
     def examples(self, whole: bool = False) -> Path | None:
         """The last synthesis stage's examples file; with `whole`, the last that has executions."""
         stages = [each for each in self.summary()["stages"].values() if "examples" in each]
-        stages = [each for each in stages if not (whole and each["mode"] == "plans_only")]
+        stages = [each for each in stages if not (whole and each.get("mode") == "plans_only")]
         return self.path / stages[-1]["examples"] if stages else None
-
-    def search(self) -> Path | None:
-        """The journal of the last library stage that is done. It is absent if none searched."""
-        names = [n for n, each in self.summary()["stages"].items() if each["kind"] == "library"]
-        return self.path / names[-1] / "search.jsonl" if names else None
-
-    def rollouts(self) -> list[Path]:
-        """The journals of the RL stages that are done, in order."""
-        names = [n for n, each in self.summary()["stages"].items() if each["kind"] == "rl"]
-        return [self.path / name / "trajectories.jsonl" for name in names]
 
     def scorer(self) -> Path | None:
         """The last scorer's file, unless a later stage changed the weights that it reads."""
@@ -186,13 +204,33 @@ class RunFolder:
         """The recipe in summary.json. A user may have edited recipe.toml to run it again."""
         return dict(self.summary()["recipe"])
 
-    def _grown(self, recipe: "Recipe") -> str | None:
-        """The first training stage under way or done that `recipe` makes longer."""
-        tables = recipe.document()["stages"]
+    def _stored_like(self, recipe: "Recipe") -> dict[str, Any]:
+        """The stored recipe, with the default of each key that has been added since."""
+        stored, place = self._stored(), str(self._summary)
+        stages = {
+            name: parse(type(now), table, place) if now and now.kind == table["kind"] else None
+            for name, table in stored["stages"].items()
+            for now in [recipe.stages.get(name)]
+        }
+        whole = parse(type(recipe), stored | {"stages": recipe.stages}, place).document()
+        tables = {n: s.document() if s else stored["stages"][n] for n, s in stages.items()}
+        return whole | {"stages": tables}
+
+    def _find_reopened(self, recipe: "Recipe") -> str | None:
+        """The first training stage that has to go on: it is made longer, or it is done and the
+        model that it hands on has to be chosen anew."""
+        tables, done = recipe.document()["stages"], self.summary()["stages"]
         for name, old in self._stored()["stages"].items():
             new = tables.get(name, {})
             changes = [new.get(unit, 0) - old[unit] for unit in _LENGTHS if unit in old]
-            if changes and min(changes) >= 0 < max(changes) and self._started(name):
+            if changes and min(changes) >= 0 < max(changes) and self._has_started(name):
+                return str(name)
+            # Only the run's last model is held against the one that it was given.
+            no_longer_last = [name] != list(recipe.training)[-1:]
+            judged_as_last = done.get(name, {}).get("kept") == "given"
+            if name in done and new.get("keep", old.get("keep")) != old.get("keep"):
+                return str(name)
+            if judged_as_last and no_longer_last:
                 return str(name)
         return None
 
@@ -211,7 +249,7 @@ class RunFolder:
         for name in names[names.index(stage) :]:
             summary["stages"].pop(name, None)
 
-    def _started(self, stage: str) -> bool:
+    def _has_started(self, stage: str) -> bool:
         """Whether the stage has work that a changed recipe would spoil. The journals of search and
         synthesis notice changes by themselves, and steps count only from the first checkpoint."""
         folder = self.path / stage
@@ -219,14 +257,41 @@ class RunFolder:
         return bool(work) or stage in self.summary()["stages"]
 
 
-def _data_key(key: str) -> str:
-    parts = key.split(".")
-    return ".".join(parts[:3]) if parts[0] == "stages" else f"data.{parts[0]}"
+def _find_changed_data(
+    before: Mapping[str, Any], now: Mapping[str, Any], started: Sequence[str], is_format_1: bool
+) -> list[str]:
+    """The recipe keys whose problems differ between two sets of audits."""
+
+    def by_key(audits: Mapping[str, Any]) -> dict[str, list[Any]]:
+        found = {f"data.{key}": [audits[key]] for key in ("train", "validation") if key in audits}
+        found |= {"data.eval": list(audits["eval"].values())} if "eval" in audits else {}
+        own = ((n, keys) for n, keys in audits.get("stages", {}).items() if n in started)
+        return found | {
+            f"stages.{n}.{key}": [each] for n, keys in own for key, each in keys.items()
+        }
+
+    def differs(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
+        if old["fingerprint"] == new["fingerprint"]:
+            return False
+        # Earlier releases read chats and placeholder answers differently, from the same rows.
+        read_otherwise = old["kept"] != new["kept"] or new.get("chats")
+        return not (is_format_1 and read_otherwise and old["total"] == new["total"])
+
+    old, new = by_key(before), by_key(now)
+    added = ["data.validation"] if "data.validation" in new.keys() - old.keys() else []
+    return added + [
+        key
+        for key, audits in old.items()
+        if len(audits) != len(new.get(key, ())) or any(map(differs, audits, new[key]))
+    ]
 
 
-def _binding(recipe: Mapping[str, Any], started: list[str], grown: str | None) -> dict[str, Any]:
+def _binding_keys(
+    recipe: Mapping[str, Any], started: list[str], reopened: str | None
+) -> dict[str, Any]:
     """The keys that finished work depends on."""
     stages = dict(list(recipe["stages"].items())[: len(started)])
     keys = flatten({**recipe, "stages": stages}) | {"the order of stages": list(stages)}
-    free = (*_FREE_KEYS, *(f"stages.{grown}.{unit}" for unit in _LENGTHS))
+    keys |= {key: Path(str(file)).name for key, file in keys.items() if key.endswith(".file")}
+    free = (*_FREE_KEYS, *(f"stages.{reopened}.{unit}" for unit in _LENGTHS))
     return {key: value for key, value in keys.items() if not key.endswith(free)}

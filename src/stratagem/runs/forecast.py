@@ -1,30 +1,21 @@
 """What each stage of a run will need in memory, disk and tokens, and whether it fits."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
 
 import torch
 
 from stratagem.core.launch import launched_ranks
-from stratagem.methods.e2c.synthesis import FROM_DATA
+from stratagem.core.problem import Problem
 from stratagem.models.devices import EngineConfig, device_bytes, dtype_name
 from stratagem.models.loading import empty_model
 from stratagem.runs.datasets import Datasets
 from stratagem.runs.disk import DiskUse, disk_use, gigabytes, running_peaks
-from stratagem.runs.memory import Estimate, estimate, helper_bytes, room, samples
+from stratagem.runs.memory import Estimate, estimate, helper_bytes, room
 from stratagem.runs.origin import Origin, find_origin
-from stratagem.runs.recipe import (
-    EvalStage,
-    LibraryStage,
-    Recipe,
-    RLStage,
-    SFTStage,
-    Stage,
-    SynthesisStage,
-)
-from stratagem.runs.token_bound import most_sampled
-from stratagem.trainer.config import TrainConfig
+from stratagem.runs.recipe import Recipe
+from stratagem.stages.base import Needs
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,36 +53,45 @@ def find_cluster(
 
 
 class Forecast:
-    def __init__(self, recipe: Recipe, origin: Origin, data: Datasets, cluster: Cluster) -> None:
-        self.recipe, self.origin, self.data = recipe, origin, data
+    def __init__(
+        self,
+        recipe: Recipe,
+        needs: Mapping[str, Needs],
+        origin: Origin,
+        data: Datasets,
+        cluster: Cluster,
+    ) -> None:
+        self.recipe, self.needs, self.origin, self.data = recipe, needs, origin, data
         self.cluster, self.stages = cluster, recipe.stages
         self._engine = recipe.engine.but(dtype=cluster.dtype)
         self._model = cache(lambda weights: empty_model(weights, self._engine))
-        self.memory = {name: self._memory(stage) for name, stage in self.stages.items()}
+        self.memory = {name: self._memory(name) for name in self.stages}
         if (capacity := cluster.capacity) and self._colocated and not self._engine.vllm.memory:
             share = room(capacity, self._beside_vllm) / capacity
             self._engine = self._engine.but(vllm=self._engine.vllm.but(memory=share))
-            self.memory = {name: self._memory(stage) for name, stage in self.stages.items()}
-        self.disk = {name: self._disk(name, stage) for name, stage in self.stages.items()}
+            self.memory = {name: self._memory(name) for name in self.stages}
+        self.disk = {name: self._disk(name) for name in self.stages}
 
     def held(self, name: str) -> float:
         """The bytes of a device that are not available to this stage's KV cache."""
         return self._beside_vllm if self._colocated else self.memory[name].beside_cache
 
-    def tokens(self, name: str) -> int:
-        stage, data = self.stages[name], self.data
-        problems: Any = self._items(name, stage)
-        if isinstance(stage, EvalStage):
-            sources = data.eval.values() if stage.split == "eval" else [data.validation]
-            problems = [problem for source in sources for problem in source[: stage.limit]]
-        return most_sampled(stage, self.recipe.prompt, problems, len(data.validation))
+    def tokens(self, name: str) -> int | None:
+        prompt, problems = self.recipe.prompt, self._problems(name)
+        most = self.stages[name].most_tokens(prompt, problems)
+        if most is None or not (stage := self.recipe.training.get(name)):
+            return most
+        steps, held = -(-stage.draws(len(problems)) // stage.batch), self.data.validated_on
+        return most + stage.most_validation_tokens(prompt, steps, len(held.get(name, ())))
 
     def describe(self) -> list[str]:
         lines, peaks = [f"Planned for {self.cluster}."], running_peaks(self.disk)
         for name, needed in self.memory.items():
+            most = self.tokens(name)
+            tokens = "" if most is None else f", at most {most:,} tokens sampled"
             lines.append(
                 f"Stage '{name}': memory per device {gigabytes(needed.total)}, peak disk "
-                f"{gigabytes(peaks[name])}, at most {self.tokens(name):,} tokens sampled."
+                f"{gigabytes(peaks[name])}{tokens}."
             )
             lines += [f"    {line}" for line in self._parts(needed)]
         left = sum(use.left for use in self.disk.values())
@@ -110,57 +110,51 @@ class Forecast:
     @property
     def _beside_vllm(self) -> float:
         """The most that any stage holds beside vLLM, whose share is fixed when it starts."""
-        sampling = (name for name, stage in self.stages.items() if self._uses_engine(stage))
+        sampling = filter(self._uses_engine, self.stages)
         return max((self.memory[name].beside_cache for name in sampling), default=0)
 
-    def _uses_engine(self, stage: Stage) -> bool:
-        match stage:
-            case LibraryStage(file=str()) | SynthesisStage(writer=str()):
-                return False
-            case SFTStage():
-                return samples(stage)
-        return not self.origin.endpoint
+    def _uses_engine(self, name: str) -> bool:
+        return self.needs[name].model is True and not self.origin.endpoint
 
-    def _memory(self, stage: Stage) -> Estimate:
+    def _memory(self, name: str) -> Estimate:
         origin, engine, capacity = self.origin, self._engine, self.cluster.capacity or 0
-        if isinstance(stage, LibraryStage) and stage.file:
+        needs, training = self.needs[name], self.recipe.training.get(name)
+        if not (needs.model or training):
             return Estimate()
-        if isinstance(stage, SynthesisStage) and stage.writer:
-            if stage.writer == FROM_DATA:
-                return Estimate()
-            origin, engine = find_origin(stage.writer), engine.but(sampler="embedded")
-        helpers = helper_bytes(_helpers(stage), engine, capacity)
+        if isinstance(needs.model, str):
+            origin, engine = find_origin(needs.model), engine.but(sampler="embedded")
+        helpers = helper_bytes(needs.helpers, engine, capacity)
         if origin.endpoint:
             return Estimate(helpers=helpers)
         return estimate(
             self._model(origin.weights),
-            stage if isinstance(stage, TrainConfig) else None,
+            training,
             engine,
             self.recipe.prompt.max_tokens,
-            *(self.cluster.devices, self.cluster.device, capacity, helpers),
+            devices=self.cluster.devices,
+            device=self.cluster.device,
+            capacity=capacity,
+            helpers=helpers,
         )
 
-    def _disk(self, name: str, stage: Stage) -> DiskUse:
-        if not isinstance(stage, TrainConfig):
+    def _disk(self, name: str) -> DiskUse:
+        if not (stage := self.recipe.training.get(name)):
             return DiskUse()
         model = self._model(self.origin.weights)
-        return disk_use(model, stage, self._engine, self._items(name, stage))
+        return disk_use(model, stage, self._engine, len(self._problems(name)))
 
-    def _items(self, name: str, stage: Stage) -> int:
-        """How many problems or examples a stage has. Synthesis is taken to keep them all."""
-        data = self.data
-        own = len(data.own.get((name, "data"), data.train))
-        match stage:
-            case LibraryStage():
-                return len(data.seeds)
-            case SynthesisStage():
-                return min(own, stage.problems)
-            case SFTStage():
-                if (name, "data") not in data.own:
-                    before = list(self.stages.items())[: list(self.stages).index(name)]
-                    own = [self._items(*each) for each in before if each[1].kind == "synthesis"][-1]
-                return round(own / (1 - stage.share))
-        return own
+    def _problems(self, name: str) -> Sequence[Problem]:
+        """A stage's problems. Each problem of an earlier stage is taken to give one example."""
+        needs, data = self.needs[name], self.data
+        if needs.split:
+            sources = data.eval.values() if needs.split == "eval" else [data.validation]
+            limit = getattr(self.stages[name], "limit", None)
+            return [problem for source in sources for problem in source[:limit]]
+        if "examples" in needs.takes:
+            before = list(self.stages)[: list(self.stages).index(name)]
+            writer = [each for each in before if "examples" in self.needs[each].makes][-1]
+            return self._problems(writer)[: getattr(self.stages[writer], "problems", None)]
+        return data.seeds if needs.seeds else data.stages[name].get("data", [])
 
     def _parts(self, needed: Estimate) -> list[str]:
         held = {
@@ -183,10 +177,11 @@ class Forecast:
         ]
 
     def _fault(self, name: str) -> str | None:
-        stage, needed, capacity = self.stages[name], self.memory[name], self.cluster.capacity or 0
-        in_vllm = self._colocated and self._uses_engine(stage)
+        stage, needed = self.recipe.training.get(name), self.memory[name]
+        capacity = self.cluster.capacity or 0
+        in_vllm = self._colocated and self._uses_engine(name)
         least = replace(needed, cache=needed.least_cache)
-        if isinstance(stage, TrainConfig) and needed.updating > capacity:
+        if stage and needed.updating > capacity:
             keys = ["gradient_checkpointing=true"] * (not stage.gradient_checkpointing)
             keys += ["lora.rank=16"] * (not stage.lora.rank)
             listed = "".join(f"set stages.{name}.{key}, " for key in keys)
@@ -208,9 +203,3 @@ class Forecast:
             f"The stage '{name}' will not fit in {gigabytes(capacity)}: it needs about "
             f"{gigabytes(needed.total)} on each device. {fix}"
         )
-
-
-def _helpers(stage: Stage) -> tuple[str | None, ...]:
-    if isinstance(stage, RLStage) and stage.guidance.growth == "model":
-        return (stage.guidance.miner,)
-    return (stage.judge, stage.merger, stage.miner) if isinstance(stage, EvalStage) else ()

@@ -14,8 +14,9 @@ from stratagem.core.problem import Problem
 from stratagem.core.tasks import for_each, run_sync
 from stratagem.core.trajectory import Span, Trajectory
 from stratagem.data import expand_sources, load_problems
-from stratagem.methods.e2c.examples import Example
-from stratagem.methods.templaterl.changes import grown
+from stratagem.methods.e2c.examples import PlanExample
+from stratagem.methods.solutions import worked_solution
+from stratagem.methods.templaterl.changes import add_mined
 from stratagem.methods.templaterl.library import STARTER
 from stratagem.methods.templaterl.library_file import (
     check_free,
@@ -26,15 +27,11 @@ from stratagem.methods.templaterl.library_file import (
 from stratagem.methods.templaterl.library_updater import LibraryUpdater
 from stratagem.methods.templaterl.retrieval import RetrievalConfig
 from stratagem.methods.templaterl.search_config import SearchConfig
-from stratagem.methods.writer import Writer
-from stratagem.models.devices import out_of_memory_explained
 from stratagem.runs.datasets import split_seeds
-from stratagem.runs.engines import Models, check_engine, load_engine
 from stratagem.runs.origin import find_origin
 from stratagem.runs.settings import ModelSettings, read_settings
-from stratagem.runs.sources import Sources
+from stratagem.runs.standalone import open_model
 from stratagem.stages.library import search
-from stratagem.verifiers import Grader
 
 logger = logging.getLogger(__name__)
 
@@ -61,19 +58,12 @@ def build_library(
     check_free(file := Path(out))
     named = {"seeds": limit, "prompt.max_tokens": max_tokens}
     settings = read_settings(_Settings, named, overrides or {})
-    origin = find_origin(model, tokenizer)
-    engine, seed = settings.engine, settings.seed
-    check_engine(engine)
-    prompter = origin.prompter(origin.prompt_with(settings.prompt), engine)
-    with ranks.joined(engine.torch_device()), Grader() as grader, out_of_memory_explained():
-        found = Sources(prompter, grader, seed).for_training(
-            data, need_answers=settings.needs_answers
-        )
-        seeds, _ = split_seeds(found.kept, settings.seeds, seed)
-        models = Models(origin, prompter, engine, seed)
+    with open_model(find_origin(model, tokenizer), settings) as (models, sources):
+        found = sources.for_training(data, need_answers=settings.needs_answers)
+        seeds, _ = split_seeds(found.kept, settings.seeds, settings.seed)
         with models.load() as loaded:
             journal = file.with_suffix(".search.jsonl")
-            library = search(loaded, models, seeds, settings, grader, seed, journal)
+            library = search(loaded, seeds, settings, sources.grader, settings.seed, journal)
         ranks.on_rank_zero(lambda: save_library(library, file))
     return file
 
@@ -98,7 +88,7 @@ def update_library(
     if library.pcc == "model" and not model:
         raise StratagemError(f'{file} has pcc = "model", so a model has to count. Add --model.')
     problems = [p for entry in data for name in expand_sources(entry) for p in load_problems(name)]
-    worked = [found for found in map(_worked, problems) if found.response]
+    worked = [found for found in map(_as_trajectory, problems) if found.response]
     if not worked:
         raise StratagemError(
             "The data has no plan and no worked solution. Add a `solution` column."
@@ -108,10 +98,9 @@ def update_library(
     with ExitStack() as stack:
         writer, at_once = None, 1
         if model:
-            origin, engine = find_origin(model), settings.engine
-            prompter = origin.prompter(origin.prompt_with(settings.prompt), engine)
-            loaded = stack.enter_context(load_engine(origin, prompter, engine, settings.seed))
-            writer, at_once = Writer(loaded.engine, prompter, 0.0), loaded.concurrency
+            models, _ = stack.enter_context(open_model(find_origin(model), settings))
+            loaded = stack.enter_context(models.load())
+            writer, at_once = loaded.writer(), loaded.concurrency
 
         async def mine(at: int) -> None:
             seen[at] = await updater.observe(worked[at], True, writer, writer)
@@ -121,13 +110,15 @@ def update_library(
         logger.warning(
             "For %d of %d the model named no action, so keywords stand in.", unparsed, len(seen)
         )
-    updated = grown(library, [seen[at] for at in sorted(seen)], "solutions", settings.max_templates)
+    updated = add_mined(
+        library, [seen[at] for at in sorted(seen)], "solutions", settings.max_templates
+    )
     save_library(updated, out, *texts)
     known = {template.name for template in library.templates}
     return len(worked), sum(template.name not in known for template in updated.templates)
 
 
-def _worked(problem: Problem) -> Trajectory:
-    example = Example.of(problem)
-    text = example.execution or example.solution or example.plan
+def _as_trajectory(problem: Problem) -> Trajectory:
+    example = PlanExample.of(problem)
+    text = example.execution or worked_solution(problem) or example.plan
     return Trajectory(problem, (Span(role="step", ids=(), text=text),), plan=example.plan or None)

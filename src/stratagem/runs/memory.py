@@ -113,7 +113,7 @@ def estimate(
 
 
 def samples(stage: TrainConfig | None) -> bool:
-    return not stage or isinstance(stage, PPOConfig) or bool(stage.validate_every)
+    return not stage or isinstance(stage, PPOConfig) or stage.validates
 
 
 def room(capacity: float, held: float) -> float:
@@ -122,7 +122,7 @@ def room(capacity: float, held: float) -> float:
     return max(capacity - reserved - held, 0.02 * capacity)
 
 
-def sized(engine: EngineConfig, held: float) -> EngineConfig:
+def fit_cache(engine: EngineConfig, held: float) -> EngineConfig:
     """`engine` with its KV cache size filled in if unset, given that `held` GPU bytes are taken."""
     device = engine.torch_device()
     if device.type != "cuda":

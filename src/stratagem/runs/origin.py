@@ -12,6 +12,7 @@ from transformers import PreTrainedModel
 from stratagem.core.config import parse
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import read_json, real_path
+from stratagem.core.formats import FORMAT
 from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.data.options import split_source
 from stratagem.engines.connection import check_url
@@ -20,11 +21,11 @@ from stratagem.models.devices import EngineConfig
 from stratagem.models.hub import commit_of, current_commit, is_hub_id, pinned
 from stratagem.models.loading import load_prompter, make_prompter
 from stratagem.runs.base_model import check_weights, find_folder, folder_record
-from stratagem.runs.folder import TRAINING_KINDS, RunFolder
-from stratagem.stages.context import IN_MEMORY
+from stratagem.runs.folder import RunFolder, may_train
+from stratagem.runs.sources import is_own_task
+from stratagem.stages.base import IN_MEMORY
 from stratagem.trainer.scorer import FILE as SCORER_FILE
 
-EXPORT_FORMAT = 1
 EXPORT_FILE = "stratagem.json"
 
 # An IPv6 address has colons of its own.
@@ -48,6 +49,12 @@ class Origin:
     tokenizer: Any = None
     scorer: Path | None = None
     """The learned scorer that was fitted to these weights."""
+    guided: bool = True
+    """Whether its library guides it by default. It does not if it was validated unguided."""
+    own_task: bool = False
+    """Whether its prompt was written for a user's own task, and so does not suit a benchmark."""
+    seen: frozenset[str] = frozenset()
+    """The `seen_key` of the problems that it has learned from."""
 
     def at(self, commit: str | None) -> "Origin":
         return replace(self, weights=pinned(self.weights, commit))
@@ -78,14 +85,15 @@ def find_origin(model: Any, tokenizer: Any = None) -> Origin:
     if RunFolder(folder).exists:
         return _of_run(RunFolder(folder))
     if (folder / EXPORT_FILE).is_file():
-        stored = read_json(folder / EXPORT_FILE, EXPORT_FORMAT)
+        stored = read_json(folder / EXPORT_FILE, FORMAT)
         prompt = parse(PromptFormat, stored.get("prompt", {}), str(folder / EXPORT_FILE), "prompt")
         # An export is passed around, so it may not name code to import.
         answers = dict(stored.get("answers", {}))
         if answers.get("verifier", "countdown") != "countdown":
             answers["verifier"] = IN_MEMORY
         library, scorer = (_if_there(folder / name) for name in ("library.toml", SCORER_FILE))
-        return Origin(str(folder), prompt, library, answers=answers, scorer=scorer)
+        use = {key: stored[key] for key in ("guided", "own_task") if key in stored}
+        return Origin(str(folder), prompt, library, answers=answers, scorer=scorer, **use)
     return Origin(str(folder) if folder.is_dir() else model)
 
 
@@ -108,7 +116,7 @@ def base_of(run: RunFolder) -> Origin:
     return origin
 
 
-def located(origin: Origin, model: str, run: RunFolder | None) -> Origin:
+def locate_origin(origin: Origin, model: str, run: RunFolder | None) -> Origin:
     """The `origin` of a recipe's `model`, as the run finds it on disk if it was given in Python or
     from another directory."""
     if origin.weights == IN_MEMORY:
@@ -189,7 +197,7 @@ def _of_run(run: RunFolder) -> Origin:
     summary = run.summary()
     recipe = summary["recipe"]
     for name, stage in recipe["stages"].items():
-        if stage["kind"] in TRAINING_KINDS and name not in summary["stages"]:
+        if may_train(stage["kind"]) and name not in summary["stages"]:
             raise StratagemError(
                 f"The run in {run.path} has not finished its stage '{name}'. Resume it with the "
                 "command that began it."
@@ -197,10 +205,14 @@ def _of_run(run: RunFolder) -> Origin:
     prompt = parse(PromptFormat, recipe["prompt"], str(run.path / "summary.json"), "prompt")
     trained = run.trained_model()
     origin = Origin(str(trained)) if trained else base_of(run)
+    validated = [each["validation"] for each in summary["stages"].values() if "validation" in each]
     return replace(
         origin,
+        guided=validated[-1]["guided"] if validated else origin.guided,
+        own_task=is_own_task(recipe["data"].get("train")) or origin.own_task,
+        seen=run.seen() if trained or run.scorer() else origin.seen,
         scorer=run.scorer() or origin.scorer,
-        prompt=run.taught(prompt),
+        prompt=run.prompt_after_training(prompt),
         library=_if_there(run.library),
         examples=run.examples(whole=True),
         answers=summary["data"].get("train", {}).get("answers", {}),

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +16,22 @@ import torch
 from stratagem.core import dates, ranks
 from stratagem.core.errors import StopRun, StratagemError
 from stratagem.core.files import locked
+from stratagem.evaluation.overlap import seen_key
+from stratagem.evaluation.regrading import regrade
 from stratagem.models.devices import EngineConfig, out_of_memory_explained
 from stratagem.models.loading import read_model, save_model, weights_fingerprint
 from stratagem.report import write_report
-from stratagem.runs.datasets import load_datasets
 from stratagem.runs.disk import check_free_disk
 from stratagem.runs.dispatch import run_stage
 from stratagem.runs.engines import check_engine
 from stratagem.runs.folder import RunFolder
 from stratagem.runs.forecast import Forecast, find_cluster
-from stratagem.runs.origin import Origin, commit_for_run, find_origin, located, record_for_run
+from stratagem.runs.origin import Origin, find_origin, record_for_run
+from stratagem.runs.outcome import describe_outcome
+from stratagem.runs.plan import RunPlan, plan_run
 from stratagem.runs.resolve import resolve_recipe
-from stratagem.runs.sources import Sources
-from stratagem.runs.validation import validate_recipe
-from stratagem.stages.context import IN_MEMORY, Callback
+from stratagem.stages.base import IN_MEMORY, Callback, Stage
+from stratagem.stages.evaluation import EvalStage
 from stratagem.stages.library import copy_library
 from stratagem.trainer.checkpoints import Checkpoints
 from stratagem.trainer.config import TrainConfig
@@ -69,49 +72,15 @@ def run(
         stack.enter_context(dates.keeping(ranks.on_rank_zero(folder.date)))
         if given and given.model is not None:
             ranks.on_rank_zero(partial(_store_model, given, folder, resolved.engine))
-        origin = located(origin, resolved.model, folder)
-        commit = ranks.on_rank_zero(partial(commit_for_run, origin, resolved.model, folder))
-        origin = origin.at(commit)
-        sources = Sources(origin.prompter(resolved.prompt, resolved.engine), grader, resolved.seed)
-        readers, library = validate_recipe(resolved, origin, sources.prompter)
-        begun_with = ranks.on_rank_zero(folder.audits)
-        data = load_datasets(resolved, sources, readers, origin.examples, begun_with)
         cluster = replace(find_cluster(resolved.engine), devices=ranks.size())
-        forecast = Forecast(resolved, origin, data, cluster)
-        for fault in forecast.faults():
+        plan = plan_run(resolved, origin, folder, grader, cluster)
+        for fault in plan.forecast.faults():
             logger.warning("%s", fault)
-
-        def begin() -> None:
-            folder.check(resolved, data.audits)
-            identity = record_for_run(origin, resolved.model, folder)
-            stack.enter_context(locked(folder.path))
-            for name in (finished := folder.finished(resolved)):
-                _drop_checkpoints(folder.path / name, resolved.stages[name])
-            check_free_disk(folder.path, forecast.disk, finished)
-            folder.begin(resolved, data.audits, {"model_commit": commit} if commit else identity)
-            if library and not folder.library.exists():
-                copy_library(library, folder.library)
-
-        ranks.on_rank_zero(begin)
+        ranks.on_rank_zero(partial(_begin, plan, folder, stack))
         # A run that fails or is stopped gets its report too.
-        stack.callback(_report, folder.path)
-        done = ranks.on_rank_zero(folder.summary)["stages"]
+        stack.callback(_write_report, folder.path)
         with suppress(StopRun):
-            for name, stage in resolved.stages.items():
-                if name in done:
-                    logger.info("The stage '%s' is already done.", name)
-                    continue
-                started = time.monotonic()
-                results = {
-                    "kind": stage.kind,
-                    **run_stage(name, forecast, folder, sources, callbacks),
-                }
-                results["seconds"] = round(time.monotonic() - started, 1)
-                ranks.on_rank_zero(partial(folder.finish_stage, name, results))
-                # Only now, so that a kill finds the checkpoints or else the stage recorded as done.
-                ranks.on_rank_zero(partial(_drop_checkpoints, folder.path / name, stage))
-                # Models hold reference cycles, and the next stage needs the memory.
-                gc.collect()
+            _run_stages(plan, folder, callbacks)
         return ranks.on_rank_zero(folder.summary)
 
 
@@ -131,19 +100,61 @@ def dry_run(
         # A cluster's recipe may be checked on a laptop.
         logger.warning("%s", error)
     folder = RunFolder(out) if out else None
-    origin = located(origin, resolved.model, folder)
-    origin = origin.at(commit_for_run(origin, resolved.model, folder))
     with Grader() as grader:
-        sources = Sources(origin.prompter(resolved.prompt, resolved.engine), grader, resolved.seed)
-        readers, _ = validate_recipe(resolved, origin, sources.prompter)
-        begun_with = folder.audits() if folder else {}
-        data = load_datasets(resolved, sources, readers, origin.examples, begun_with)
-    forecast = Forecast(resolved, origin, data, cluster)
+        plan = plan_run(resolved, origin, folder, grader, cluster)
     if folder:
-        folder.check(resolved, data.audits)
+        folder.check(plan.recipe, plan.data.audits)
         if not cluster.stated:
-            check_free_disk(folder.path, forecast.disk, folder.finished(resolved))
-    return forecast
+            check_free_disk(folder.path, plan.forecast.disk, folder.finished(plan.recipe))
+    return plan.forecast
+
+
+def _begin(plan: RunPlan, folder: RunFolder, stack: ExitStack) -> None:
+    """Check the folder, lock it, and record what the run begins with."""
+    recipe = plan.recipe
+    folder.check(recipe, plan.data.audits)
+    identity = record_for_run(plan.origin, recipe.model, folder)
+    stack.enter_context(locked(folder.path))
+    for name in (finished := folder.finished(recipe)):
+        _drop_checkpoints(folder.path / name, recipe.stages[name])
+    check_free_disk(folder.path, plan.forecast.disk, finished)
+    folder.begin(
+        recipe, plan.data.audits, {"model_commit": plan.commit} if plan.commit else identity
+    )
+    others = (RunFolder(Path(run).expanduser()) for own in plan.needs.values() for run in own.runs)
+    seen = plan.origin.seen.union(map(seen_key, plan.data.learned), *(run.seen() for run in others))
+    folder.keep_seen(seen)
+    if plan.library and not folder.library.exists():
+        copy_library(plan.library, folder.library)
+
+
+def _run_stages(plan: RunPlan, folder: RunFolder, callbacks: Sequence[Callback]) -> None:
+    done = ranks.on_rank_zero(folder.summary)["stages"]
+    for name, stage in plan.recipe.stages.items():
+        if name in done:
+            logger.info("The stage '%s' is already done.", name)
+            if isinstance(stage, EvalStage):
+                ranks.on_rank_zero(partial(_regrade, name, stage, plan, folder))
+            continue
+        started = time.monotonic()
+        results = {"kind": stage.kind, **run_stage(name, plan, folder, callbacks)}
+        results["seconds"] = round(time.monotonic() - started, 1)
+        ranks.on_rank_zero(partial(folder.finish_stage, name, results))
+        # Only now, so that a kill finds the checkpoints or else the stage recorded as done.
+        ranks.on_rank_zero(partial(_drop_checkpoints, folder.path / name, stage))
+        # Models hold reference cycles, and the next stage needs the memory.
+        gc.collect()
+    ranks.on_rank_zero(lambda: folder.keep_outcome(describe_outcome(folder)))
+
+
+def _regrade(name: str, stage: EvalStage, plan: RunPlan, folder: RunFolder) -> None:
+    """Grade a finished evaluation again, so that later ones are not graded by another verifier."""
+    problems = (
+        plan.data.validation if stage.split == "validation" else chain(*plan.data.eval.values())
+    )
+    sources = plan.sources
+    if results := regrade(folder.path / name, list(problems), sources.prompter, sources.grader):
+        folder.finish_stage(name, folder.summary()["stages"][name] | stage.summarize(results))
 
 
 def _store_model(given: Origin, folder: RunFolder, engine: EngineConfig) -> None:
@@ -161,12 +172,12 @@ def _store_model(given: Origin, folder: RunFolder, engine: EngineConfig) -> None
         )
 
 
-def _drop_checkpoints(folder: Path, stage: object) -> None:
+def _drop_checkpoints(folder: Path, stage: Stage) -> None:
     if isinstance(stage, TrainConfig):
         Checkpoints(folder / "checkpoints").keep_newest(stage.final_checkpoints)
 
 
-def _report(folder: Path) -> None:
+def _write_report(folder: Path) -> None:
     try:
         if not ranks.rank():
             write_report([folder], folder / "report.html")

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from stratagem.core.config import Config, parse
+from stratagem.core.config import Config, dotted_keys, parse
 from stratagem.core.prompts import PromptFormat
 from stratagem.models.devices import EngineConfig
-from stratagem.runs.overrides import apply_overrides, check_keys, dotted_keys
+from stratagem.runs.overrides import apply_overrides, check_keys
 from stratagem.runs.resolve import with_default_actions
 
 

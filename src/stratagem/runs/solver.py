@@ -12,7 +12,8 @@ from typing import Any
 from stratagem.core import ranks
 from stratagem.core.config import parse as parse_config
 from stratagem.core.errors import StratagemError
-from stratagem.core.files import locked
+from stratagem.core.files import locked, real_path
+from stratagem.core.plan_tags import knows_plans
 from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter
 from stratagem.core.seeds import derive_seed
@@ -21,20 +22,21 @@ from stratagem.data.fields.instructions import answer_style
 from stratagem.data.verification import VerifierOptions, with_verifier
 from stratagem.evaluation.config import EvalConfig, Setting
 from stratagem.evaluation.results import without_scores
-from stratagem.methods.e2c.format import knows_plans, parse
+from stratagem.methods.e2c.format import parse
 from stratagem.methods.e2c.planner import Plan
 from stratagem.methods.e2c.steps import as_plan
 from stratagem.methods.templaterl.library_file import load_library
 from stratagem.models.devices import out_of_memory_explained
 from stratagem.models.encoder import Encoder
 from stratagem.runs.engines import Models, check_engine
+from stratagem.runs.folder import RunFolder
 from stratagem.runs.memory import held_beside
 from stratagem.runs.origin import find_origin
+from stratagem.runs.preflight import missing_scorer, warn_of_starter
 from stratagem.runs.settings import ModelSettings, read_settings
 from stratagem.runs.sources import Sources, check_images
-from stratagem.runs.validation import missing_scorer, warn_of_starter
 from stratagem.stages import evaluation
-from stratagem.stages.context import IN_MEMORY, LoadedModel
+from stratagem.stages.base import IN_MEMORY, LoadedModel
 from stratagem.strategies import STRATEGIES, Attempt, Outcome, Tools
 from stratagem.strategies.clusters import distinct
 from stratagem.strategies.solution import describe
@@ -122,17 +124,27 @@ class Solver:
         if self._named_library and not self._settings.strategy:
             strategy = strategy or "templates"
         config = self._config(strategy=strategy, budget=budget, samples=samples, limit=limit)
-        audits = Sources(self._prompter, self._grader, config.seed, self._stated).for_evaluation(
-            data
-        )
+        origin, prompt = self._origin, self._settings.prompt
+        as_trained = {key: value for key, value in origin.answers.items() if key != "answer_type"}
+        reader = Sources(self._prompter, self._grader, config.seed, self._stated, as_trained)
+        own_prompt = origin.own_task and "instruction" not in prompt.model_fields_set
+        audits = reader.for_evaluation(data, own_prompt)
         sources = {name: found.kept for name, found in audits.items()}
-        folder = Path(out) if out else None
+        if folder := Path(out) if out else None:
+            _check_is_no_stage(folder)
         with ranks.joined(config.engine.torch_device()), ExitStack() as stack:
             stack.enter_context(out_of_memory_explained())
             if folder:
                 ranks.on_rank_zero(lambda: stack.enter_context(locked(folder)))
             results = evaluation.evaluate(
-                self._model, sources, config, self._tools, config.seed, folder
+                self._model,
+                sources,
+                config,
+                self._tools,
+                config.seed,
+                folder,
+                origin.seen,
+                is_shared=True,
             )
         return [without_scores(result) for result in results]
 
@@ -177,8 +189,9 @@ class Solver:
         """The setting for one question. The default strategy is what the model was trained for."""
         if not (strategy or self._settings.strategy):
             planned = "plan-score" if self._scores_plans else "plan-vote"
+            guided = self._library and (self._named_library or self._origin.guided)
             unguided = planned if knows_plans(self._prompter) else "greedy"
-            strategy = "templates" if self._library else unguided
+            strategy = "templates" if guided else unguided
         first, *others = self._config(strategy=strategy, budget=budget, **named).settings()
         if first.config.growth:
             raise StratagemError(
@@ -254,6 +267,15 @@ def evaluate(
     return solver.evaluate(
         data, strategy=strategy, budget=budget, samples=samples, limit=limit, out=out
     )
+
+
+def _check_is_no_stage(folder: Path) -> None:
+    run = RunFolder(real_path(folder).parent)
+    if run.exists and real_path(folder).name in run.summary()["recipe"]["stages"]:
+        raise StratagemError(
+            f"{folder} is a stage of the run in {run.path}, and holds that run's results. Choose "
+            "another folder."
+        )
 
 
 def with_cap(overrides: Mapping[str, Any] | None, max_tokens: int | None) -> dict[str, Any]:

@@ -12,7 +12,10 @@ from stratagem.core.prompts import Prompter
 from stratagem.data import Audit, audit, expand_sources
 from stratagem.data.generators.episodes import episode_of
 from stratagem.data.load import Reading, read_source
-from stratagem.stages.context import IN_MEMORY, describe_source
+from stratagem.data.options import split_source
+from stratagem.data.sources.benchmarks import find_benchmark
+from stratagem.data.verification import VerifierOptions
+from stratagem.stages.base import IN_MEMORY, describe_source
 from stratagem.verifiers import Grader
 
 logger = logging.getLogger(__name__)
@@ -30,6 +33,22 @@ def check_images(
         read_images(problem.images, problem.place or source)
 
 
+def is_own_task(source: Any) -> bool:
+    """Whether a source holds the user's own problems, and not only benchmarks or generators."""
+    described = describe_source(source) or []
+    names = described if isinstance(described, list) else [described]
+    return not all(is_built_in(name) for entry in names for name in expand_sources(entry))
+
+
+def is_built_in(source: str) -> bool:
+    name = source.partition("::")[0]
+    return (
+        name in ("arithmetic", "shortcuts", "babyai")
+        or name.startswith(("gym/", "env/"))
+        or bool(find_benchmark(name))
+    )
+
+
 class Sources:
     def __init__(
         self,
@@ -37,13 +56,17 @@ class Sources:
         grader: Grader,
         seed: int,
         options: Mapping[str, Any] | None = None,
+        defaults: Mapping[str, Any] | None = None,
     ) -> None:
-        """`options` are given to every source."""
-        self.options = options or {}
+        """`options` are given to every source. `defaults` say how answers are verified, for the
+        user's own sources that do not say so themselves."""
+        self.options, self.defaults = options or {}, defaults or {}
         self.prompter, self.grader, self.seed = prompter, grader, seed
 
-    def for_evaluation(self, source: Any) -> dict[str, Audit]:
-        return {name: self._audit(name, found) for name, found in self._load(source).items()}
+    def for_evaluation(self, source: Any, own_prompt: bool = False) -> dict[str, Audit]:
+        """With `own_prompt`, benchmarks and generators are not given the run's instruction."""
+        loaded = self._load(source, own_prompt=own_prompt)
+        return {name: self._audit(name, found) for name, found in loaded.items()}
 
     def for_training(
         self, source: Any, held_out: Iterable[Problem] = (), need_answers: bool = True
@@ -72,15 +95,29 @@ class Sources:
         kept = [problem for problem in problems if problem.key in usable]
         return replace(found, kept=kept, total=found.total + len(kept) - len(usable))
 
-    def _load(self, source: Any, skip_repeats: bool = True) -> dict[str, Reading]:
+    def _load(
+        self, source: Any, skip_repeats: bool = True, own_prompt: bool = False
+    ) -> dict[str, Reading]:
         described = describe_source(source)
         if source is None or (isinstance(source, str) and source in ("", IN_MEMORY)):
             raise StratagemError(f"The data source is {source or 'empty'}. Name a file instead.")
         if described == IN_MEMORY:
-            return {IN_MEMORY: read_source(source, self.seed, self.options, skip_repeats)}
+            return {IN_MEMORY: self._read(source, skip_repeats, own_prompt)}
         listed = described if isinstance(described, list) else [str(described)]
         names = [name for entry in listed for name in expand_sources(entry)]
-        return {name: read_source(name, self.seed, self.options, skip_repeats) for name in names}
+        return {name: self._read(name, skip_repeats, own_prompt) for name in names}
+
+    def _read(self, source: Any, skip_repeats: bool, own_prompt: bool) -> Reading:
+        written, options = split_source(source)[1] if isinstance(source, str) else {}, self.options
+        says_how = (written.keys() | options.keys()) & VerifierOptions.model_fields.keys()
+        if self.defaults and not says_how and is_own_task(source):
+            if self.defaults.get("verifier") == IN_MEMORY:
+                raise StratagemError(
+                    "The model was trained with a verifier that is not loaded here. Name it with "
+                    "::verifier=module:name, or choose a built-in one with ::answer_type."
+                )
+            options = {**self.defaults, **options}
+        return read_source(source, self.seed, options, skip_repeats, own_prompt=own_prompt)
 
     def _audit(
         self,

@@ -1,55 +1,88 @@
 """The library stage: MCTS on seed problems builds the template library."""
 
 import shutil
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import Any, Literal
 
 from stratagem.core import ranks
-from stratagem.core.files import write_text
+from stratagem.core.files import Journal, write_text
+from stratagem.core.formats import migrate_search
 from stratagem.core.problem import Problem
+from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.tasks import run_sync
 from stratagem.methods.templaterl.build import LibraryBuilder
 from stratagem.methods.templaterl.library import Library
 from stratagem.methods.templaterl.library_file import library_text, load_library, save_library
 from stratagem.methods.templaterl.library_watcher import adopted_copy
 from stratagem.methods.templaterl.replay import spans_folder
+from stratagem.methods.templaterl.retrieval import MOST_RETRIEVAL_TOKENS
 from stratagem.methods.templaterl.search_config import SearchConfig
-from stratagem.methods.templaterl.validated import ValidatedBuilder
-from stratagem.methods.writer import Writer
-from stratagem.stages.context import LoadedModel, ModelLoader, StageContext
+from stratagem.methods.templaterl.validated import CANDIDATES, ValidatedBuilder
+from stratagem.models.devices import EngineConfig
+from stratagem.stages.base import (
+    Artifact,
+    Artifacts,
+    Data,
+    LoadedModel,
+    Needs,
+    Results,
+    Stage,
+    StageContext,
+)
 from stratagem.verifiers import Grader
 
 
-class LibraryStage(SearchConfig):
+class LibraryStage(Stage, SearchConfig):
     kind: Literal["library"] = "library"
     file: str | None = None
     """Take this library in place of a search."""
 
+    def needs(self, made: Set[Artifact]) -> Needs:
+        if self.file:
+            return Needs(makes={"library"}, model=False)
+        data = {"data": Data(answers=self.needs_answers)}
+        return Needs(data=data, seeds=self.seeds, makes={"library"})
 
-def run_library(
-    stage: LibraryStage,
-    context: StageContext,
-    models: ModelLoader,
-    seeds: Sequence[Problem],
-    out: Path,
-) -> dict[str, Any]:
-    if file := stage.file:
-        ranks.on_rank_zero(lambda: copy_library(Path(file), out))
-    else:
-        with models.load() as model:
-            journal = context.folder / "search.jsonl"
-            built = search(model, models, seeds, stage, context.grader, context.seed, journal)
-        ranks.on_rank_zero(lambda: save_library(built, out))
-    library = load_library(out)
-    record = library.search.model_dump(exclude={"model"}) if library.search else {}
-    return {"library": out.name, "templates": len(library.templates), **record}
+    def check(
+        self, name: str, made: Set[Artifact], prompter: Prompter, engine: EngineConfig
+    ) -> None:
+        if self.file:
+            load_library(Path(self.file))
+
+    def most_tokens(self, prompt: PromptFormat, problems: Sequence[Problem]) -> int:
+        validating = bool(self.validation) * (1 + CANDIDATES) * prompt.most_tokens
+        total = len(problems) * (validating + MOST_RETRIEVAL_TOKENS)
+        if self.tree == "kind":
+            kinds = len({problem.kind for problem in problems})
+            return total + kinds * self.iterations * self.children * prompt.most_tokens
+        # An iteration expands a node, and votes along one path.
+        step = min(max(action.max_tokens for action in self.actions.values()), prompt.max_tokens)
+        path = min((self.depth - 1) * step, prompt.max_tokens)
+        vote = prompt.answer_tokens if prompt.answer_cue else prompt.max_tokens
+        iteration = self.children * step + path + self.depth * self.votes * vote
+        return total + len(problems) * self.iterations * iteration
+
+    def run(self, context: StageContext, inputs: Artifacts) -> Results:
+        out, journal = inputs.library, context.folder / "search.jsonl"
+        if file := self.file:
+            ranks.on_rank_zero(lambda: copy_library(Path(file), out))
+        else:
+            with inputs.model.load() as model:
+                built = search(model, inputs.seeds, self, context.grader, context.seed, journal)
+            ranks.on_rank_zero(lambda: save_library(built, out))
+        library = load_library(out)
+        return {
+            "library": out.name,
+            "search": f"{context.folder.name}/{journal.name}",
+            "templates": len(library.templates),
+            **(library.search.model_dump(exclude={"model"}) if library.search else {}),
+        }
 
 
 def search(
     model: LoadedModel,
-    models: ModelLoader,
     seeds: Sequence[Problem],
     config: SearchConfig,
     grader: Grader,
@@ -57,15 +90,24 @@ def search(
     journal: Path,
 ) -> Library:
     plain = LibraryBuilder(model.engine, model.prompter, grader, config, seed)
-    with ExitStack() as stack:
-        proposer = None
-        if config.validation and config.proposer:
-            helper = stack.enter_context(models.load_helper(config.proposer))
-            proposer = Writer(helper.engine, helper.prompter, config.temperature, config.top_p)
-        builder = ValidatedBuilder(plain, proposer) if config.validation else plain
-        library = run_sync(builder.build(seeds, model.name, journal, model.conditions))
+    builder = ValidatedBuilder(plain) if config.validation else plain
+    library = run_sync(builder.build(seeds, model.name, journal, model.conditions))
     ranks.on_rank_zero(lambda: shutil.rmtree(spans_folder(journal), ignore_errors=True))
     return library
+
+
+def read_search_rollouts(inputs: Artifacts, prompter: Prompter) -> list[dict[str, Any]]:
+    """The correct rollouts that the run's search by kind has stored."""
+    counts = Counter(problem.question for problem in inputs.seeds)
+    ids = {each.question: each.id for each in inputs.seeds if counts[each.question] == 1}
+    records = (
+        migrate_search(record, ids, lambda text: prompter.inject(text, "action").ids)
+        for journal in inputs.files("search")
+        for record in Journal(journal)
+    )
+    # A later record of a kind replaces one from other settings.
+    kinds = {record["kind"]: record["rollouts"] for record in records if "rollouts" in record}
+    return [rollout for rollouts in kinds.values() for rollout in rollouts]
 
 
 def copy_library(source: Path, out: Path) -> None:

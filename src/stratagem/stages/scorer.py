@@ -1,7 +1,7 @@
 """The scorer stage: fits heads that predict a rollout's verdict, from those that RL has logged."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -9,14 +9,25 @@ import numpy as np
 from pydantic import Field
 
 from stratagem.core import ranks
-from stratagem.core.config import Config
 from stratagem.core.errors import StratagemError
-from stratagem.core.files import Journal
+from stratagem.core.files import Journal, read_json
+from stratagem.core.formats import FORMAT, migrate_summary
+from stratagem.core.problem import Problem
 from stratagem.core.progress import progress
-from stratagem.core.prompts import Prompter
+from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.scoring import Part
+from stratagem.core.trajectory import Span, context_ids
 from stratagem.evaluation.statistics import auc, auc_within
-from stratagem.stages.context import ModelLoader, StageContext
+from stratagem.models.devices import EngineConfig
+from stratagem.stages.base import (
+    Artifact,
+    Artifacts,
+    ModelLoader,
+    Needs,
+    Results,
+    Stage,
+    StageContext,
+)
 from stratagem.trainer.logprob_model import LogprobModel
 from stratagem.trainer.scorer import FILE, Response, ScoreHead, mean_states, save_heads
 
@@ -24,15 +35,42 @@ _FOLDS = 5
 _ROLLOUTS_AT_ONCE = 64
 
 
-class ScorerStage(Config):
+class ScorerStage(Stage):
     kind: Literal["scorer"] = "scorer"
-    run: str | None = None
+    run_folder: str | None = Field(default=None, alias="run")
     """The run folder whose RL rollouts are learned from; by default this run's earlier stages."""
     limit: int = Field(default=10_000, ge=2)
     """Only this many rollouts are read, the newest."""
 
+    def needs(self, made: Set[Artifact]) -> Needs:
+        return Needs(makes={"scorer"}, runs=[self.run_folder] if self.run_folder else [])
 
-class Labelled(NamedTuple):
+    def check(
+        self, name: str, made: Set[Artifact], prompter: Prompter, engine: EngineConfig
+    ) -> None:
+        if not (self._other_journals() if self.run_folder else "trajectories" in made):
+            other = self.run_folder
+            where = f"{other} has finished none" if other else "none comes before it"
+            raise StratagemError(
+                f"The stage '{name}' learns from an RL stage's rollouts, and {where}. Put it "
+                f"after one, or set stages.{name}.run to a run folder that has one."
+            )
+
+    def most_tokens(self, prompt: PromptFormat, problems: Sequence[Problem]) -> int:
+        return 0
+
+    def run(self, context: StageContext, inputs: Artifacts) -> Results:
+        journals = self._other_journals() if self.run_folder else inputs.files("trajectories")
+        return _fit(self, context, inputs.model, journals)
+
+    def _other_journals(self) -> list[Path]:
+        file = Path(self.run_folder or "").expanduser() / "summary.json"
+        summary = migrate_summary(read_json(file, FORMAT)) if file.is_file() else {}
+        stages = summary.get("stages", {}).values()
+        return [file.parent / each["trajectories"] for each in stages if "trajectories" in each]
+
+
+class ScorerExample(NamedTuple):
     """A logged rollout. `plan` is its response up to the end of the plan, if it has one."""
 
     answer: Response
@@ -40,12 +78,12 @@ class Labelled(NamedTuple):
     right: bool
 
 
-def run_scorer(
+def _fit(
     stage: ScorerStage, context: StageContext, models: ModelLoader, journals: Sequence[Path]
 ) -> dict[str, Any]:
-    records = deque(_graded(journals), stage.limit)
+    records = deque(_read_graded(journals), stage.limit)
     # Copies of a rollout add no evidence. Sorted, a problem's rollouts share a pass.
-    found = {_labelled(each, context.prompter) for each in records}
+    found = {_to_example(each, context.prompter, not stage.run_folder) for each in records}
     rollouts = sorted(found, key=lambda each: (each.answer[:2], each.right))
     if len({each.right for each in rollouts}) < 2:
         raise StratagemError(
@@ -55,7 +93,7 @@ def run_scorer(
         )
     with models.load() as loaded:
         model = LogprobModel(loaded.model, context.prompter.vocabulary)
-        states = _states(model, rollouts, context.folder.name)
+        states = _compute_states(model, rollouts, context.folder.name)
 
     heads: dict[Part, ScoreHead] = {}
     figures = {}
@@ -66,7 +104,7 @@ def run_scorer(
         if len(set(right)) == 2:
             inputs = np.stack([states[response] for response, _ in own])
             heads[part] = ScoreHead.fit(inputs, right)
-            figures[part] = _cross_validated(inputs, right, [each.prompt for each, _ in own])
+            figures[part] = _cross_validate(inputs, right, [each.prompt for each, _ in own])
     ranks.on_rank_zero(lambda: save_heads(heads, context.folder / FILE))
     return {
         "scorer": f"{context.folder.name}/{FILE}",
@@ -76,7 +114,7 @@ def run_scorer(
     }
 
 
-def _graded(journals: Sequence[Path]) -> Iterator[dict[str, Any]]:
+def _read_graded(journals: Sequence[Path]) -> Iterator[dict[str, Any]]:
     for record in (record for journal in journals for record in Journal(journal)):
         if "images" in record:
             raise StratagemError("A scorer cannot learn from problems with images. Leave it out.")
@@ -84,13 +122,15 @@ def _graded(journals: Sequence[Path]) -> Iterator[dict[str, Any]]:
             yield record
 
 
-def _labelled(record: Mapping[str, Any], prompter: Prompter) -> Labelled:
-    spans = record["spans"]
-    # As in sampling, an end of turn is not read.
-    ids = [tuple(s.get("ids", ()))[: -1 if s.get("finish") == "eos" else None] for s in spans]
-    at = next((at for at, span in enumerate(spans) if "finish" in span), 0)
+def _to_example(record: Mapping[str, Any], prompter: Prompter, own_run: bool) -> ScorerExample:
+    spans = list(map(Span.from_record, record["spans"]))
+    ids = [context_ids([span]) for span in spans]
+    if own_run:
+        # A run that hands back the model it was given has lost the tag tokens that it added.
+        ids = [tuple(token for token in each if token < prompter.vocabulary) for each in ids]
+    at = next((at for at, span in enumerate(spans) if span.sampled), 0)
     known = all(token < prompter.vocabulary for each in ids for token in each)
-    if not known or (at and prompter.decode(ids[at]).split() != spans[at]["text"].split()):
+    if not (own_run or (known and prompter.decode(ids[at]).split() == spans[at].text.split())):
         raise StratagemError(
             "The rollouts hold another tokenizer's ids. Set run to a run of the same base model."
         )
@@ -98,13 +138,13 @@ def _labelled(record: Mapping[str, Any], prompter: Prompter) -> Labelled:
     def response(end: int) -> Response:
         return Response(ids[0], tuple(token for each in ids[1:end] for token in each))
 
-    ends = [at for at, span in enumerate(spans, 1) if span["role"] == "plan"]
+    ends = [at for at, span in enumerate(spans, 1) if span.role == "plan"]
     plan = response(ends[-1]) if ends else None
-    return Labelled(response(len(spans)), plan, record["status"] == "correct")
+    return ScorerExample(response(len(spans)), plan, record["status"] == "correct")
 
 
-def _states(
-    model: LogprobModel, rollouts: Sequence[Labelled], label: str
+def _compute_states(
+    model: LogprobModel, rollouts: Sequence[ScorerExample], label: str
 ) -> dict[Response, np.ndarray]:
     """The mean state of every plan and answer. The ranks share the work."""
     starts = range(0, len(rollouts), _ROLLOUTS_AT_ONCE)
@@ -118,7 +158,7 @@ def _states(
     return {response: state for each in ranks.gather(found) for response, state in each.items()}
 
 
-def _cross_validated(
+def _cross_validate(
     states: np.ndarray, right: np.ndarray, prompts: Sequence[tuple[int, ...]]
 ) -> dict[str, float | None]:
     """AUC, with each problem scored by a head that was fitted without it."""

@@ -12,7 +12,7 @@ from stratagem.methods.e2c.examples import Example
 from stratagem.methods.e2c.mixture import base_share, sft_examples, whole_tokens
 from stratagem.models.devices import EngineConfig
 from stratagem.models.loading import load_prompter
-from stratagem.stages.context import StageContext
+from stratagem.stages.base import StageContext
 from stratagem.stages.sft import SFTLoop
 from stratagem.trainer.config import SFTConfig
 from stratagem.verifiers import Grader

@@ -6,7 +6,7 @@ import torch
 from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.training import TrainingSample
-from stratagem.methods.e2c.format import TAGS, knows_plans
+from stratagem.core.plan_tags import TAGS, knows_plans
 from stratagem.methods.e2c.rollout import ExploreExecute, PlanConfig
 from stratagem.methods.writer import Writer
 from stratagem.models.devices import EngineConfig

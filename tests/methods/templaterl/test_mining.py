@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from stratagem.core.problem import Problem
 from stratagem.core.trajectory import Span, Trajectory
-from stratagem.methods.templaterl.actions import DEFAULT_ACTIONS, Action, why_invalid
+from stratagem.methods.templaterl.actions import DEFAULT_ACTIONS, Action, explain_invalid
 from stratagem.methods.templaterl.mining import by_keywords, by_model, from_text, legal
 from stratagem.methods.writer import Writer
 from tests.support import Scripted, tiny_prompter
@@ -46,7 +46,7 @@ def test_a_users_actions_are_known_by_their_keywords_or_their_prompt():
 def test_whatever_is_found_becomes_a_valid_template(found):
     actions = legal(DEFAULT_ACTIONS, found)
     assert 1 <= len(actions) <= 5
-    assert why_invalid(DEFAULT_ACTIONS, actions) is None
+    assert explain_invalid(DEFAULT_ACTIONS, actions) is None
 
 
 @pytest.mark.parametrize(

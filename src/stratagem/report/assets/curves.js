@@ -1,12 +1,13 @@
 const CURVES = {
   rl: [
     ["accuracy", "Right answers", true], ["validation.accuracy", "Validation accuracy", true], ["reward", "Reward"],
+    ["validation.reward", "Validation reward"],
     ["guidance", "Reward, guided and (dashed) unguided"], ["staleness.mean", "Staleness, in steps"],
     ["no_signal", "Groups without signal", true], ["length", "Tokens a rollout"], ["truncated", "Truncated", true],
     ["entropy", "Entropy, nats a token"], ["entropy_by_role.plan", "Entropy of plans"], ["entropy_by_role.execution", "Entropy of executions"],
     ["well_formed", "Well formed", true], ["kl", "KL from the start"], ["grad_norm", "Gradient norm"],
   ],
-  sft: [["loss", "Loss"], ["validation.accuracy", "Validation accuracy", true], ["grad_norm", "Gradient norm"]],
+  sft: [["loss", "Loss"], ["validation.accuracy", "Validation accuracy", true], ["validation.loss", "Validation loss"], ["grad_norm", "Gradient norm"]],
 };
 
 // A stage goes on from the one before it, and so do its steps.
@@ -31,7 +32,8 @@ function curves(kind, title) {
   const series = key => arms.flatMap(seeds => {
     const lines = seeds.map(({ run, stage, start, tint }) => ({
       tint, name: SEVERAL ? run.name : stage.name,
-      points: stage.metrics.filter(step => typeof step[key] === "number").map(step => ({ x: start + step.step, y: step[key] })),
+      points: [{ step: 0, [key]: key.startsWith("validation.") && stage.start?.[key.slice("validation.".length)] }, ...stage.metrics]
+        .filter(step => typeof step[key] === "number").map(step => ({ x: start + step.step, y: step[key] })),
     }));
     return lines.length > 1 ? [...lines.map(line => ({ ...line, faint: true })), { tint: seeds[0].tint, name: "mean", points: meanPoints(lines) }] : lines;
   });

@@ -14,6 +14,15 @@ function headline(run) {
   ]);
 }
 
+function outcome(run) {
+  const { verdict, validation, findings, trained, fell } = run.outcome ?? {};
+  return verdict && [
+    html("p", { class: trained ? "" : "headline" }, verdict),
+    validation.map(text => note(text)),
+    findings.map(text => (trained && !fell.length ? note(text) : html("p", { class: "warning" }, text))),
+  ];
+}
+
 function intervalBar(result, tint) {
   const x = value => 4 + 132 * value;
   return svg("svg", { width: 140, height: 14 },
@@ -40,12 +49,14 @@ function work(stage) {
   return stage.kind === "eval" ? `${whole(stage.results[0].problems)} problems` : `${whole(stage.steps)} steps`;
 }
 
-function byKind(rows) {
+function byKind(rows, changes) {
   const kinds = unique(rows.flatMap(([, r]) => Object.keys(r.by_kind ?? {})));
   const cell = (r, kind) => (r.by_kind?.[kind] ? `${percent(r.by_kind[kind].accuracy)} of ${r.by_kind[kind].problems}` : "");
+  const change = kind => (changes[kind] ? `${signed(changes[kind].difference)}, ${noise(changes[kind])}` : "");
+  const changed = kinds.some(kind => changes[kind]);
   return kinds.length > 1 && kinds.length <= KINDS_SHOWN && table(
-    ["Kind", ...rows.map(([stage, r]) => (stage.results.every(o => setting(o) === setting(r)) ? stage.name : `${stage.name}, ${setting(r)}`))],
-    kinds.map(kind => [kind, ...rows.map(([, r]) => cell(r, kind))]));
+    ["Kind", ...rows.map(([stage, r]) => (stage.results.every(o => setting(o) === setting(r)) ? stage.name : `${stage.name}, ${setting(r)}`)), ...(changed ? ["Change"] : [])],
+    kinds.map(kind => [kind, ...rows.map(([, r]) => cell(r, kind)), ...(changed ? [change(kind)] : [])]));
 }
 
 function answer(run) {
@@ -56,10 +67,11 @@ function answer(run) {
   return [
     SEVERAL && note(run.model),
     headline(run),
+    outcome(run),
     run.warnings.map(text => html("p", { class: "warning" }, text)),
     rows.length > 0 && table(["Stage", ...(sources ? ["Data"] : []), "Accuracy", "95% interval", "0 to 100%", "Strategy", "Tokens a problem"],
       rows.map(([stage, r]) => [stage.name, ...(sources ? [r.data] : []), html("b", {}, percent(r.accuracy)), between(r.ci95), intervalBar(r, tintOf(run)), setting(r), whole(r.tokens_per_problem)])),
-    unique(rows.map(([, r]) => r.data)).map(data => byKind(rows.filter(([, r]) => r.data === data))),
+    unique(rows.map(([, r]) => r.data)).map(data => byKind(rows.filter(([, r]) => r.data === data), run.comparison?.benchmarks.find(row => row.data === data)?.kinds ?? {})),
     rows.filter(([stage]) => stage.results.length === 1).map(row => planNote(...row)),
     run.stages.length > 1 && table(["Stage", "Time", "Work", "Tokens sampled", "Tokens trained"],
       run.stages.map(stage => [stage.name, stage.seconds === undefined ? "" : duration(stage.seconds), work(stage), count(sampled(stage)), count(stage.trained_tokens)])),
