@@ -37,6 +37,13 @@ def test_the_summary_shows_counts_columns_and_inert_text(cli, quiz):
     assert "this?" in shown and "\x1b" not in shown
 
 
+def test_thoughts_and_unread_columns_are_shown(cli, tmp_path):
+    row = {"prompt": "Why?", "reasoning": "Hm.", "output": "So.", "author": "Ann"}
+    (path := tmp_path / "a.jsonl").write_text(json.dumps(row))
+    shown = cli("data", path).stdout
+    assert "thought  Hm." in shown and "other columns: 'author'" in shown
+
+
 def test_limit(cli, quiz):
     assert len(cli("data", quiz, "--json", "--limit", 1).stdout.splitlines()) == 1
 

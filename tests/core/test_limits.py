@@ -59,6 +59,12 @@ def test_empty_lines_are_skipped_up_to_a_limit(tmp_path, monkeypatch, name, row,
         stratagem.load_problems(file)
 
 
+def test_dotted_keys_that_nest_too_deep_are_refused(tmp_path):
+    (file := tmp_path / "deep.toml").write_text("a." * 1500 + "a = 1")
+    with pytest.raises(StratagemError, match="nested too deeply"):
+        load_library(file)
+
+
 def test_a_failed_write_leaves_nothing_behind(tmp_path):
     (tmp_path / "folder").mkdir()
     with pytest.raises(IsADirectoryError):

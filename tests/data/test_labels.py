@@ -43,6 +43,10 @@ def test_a_category_beside_a_solution_is_not_the_answer():
     assert pairs([{"input": "2 + 3?", "output": r"\boxed{5}", "category": "sums"}])[0][1] == "5"
 
 
+def test_a_texts_label_outranks_its_other_columns():
+    assert pairs([{"ticket": "Help", "queue": "cards", "reference": "T7"}]) == [("Help", "cards")]
+
+
 def test_two_label_columns_ask_for_the_option(refusal):
     assert "::answer=intent" in refusal([{"text": "Hello", "intent": "greet", "emotion": "joy"}])
 

@@ -24,6 +24,7 @@ keys = st.sampled_from(
         *("question", "prompt", "body", "answer", "label", "solution", "choices", "A", "B", "id"),
         *("reward_model", "ground_truth", "role", "content", "text", "image", "system"),
         *("tolerance", "answer_idx", "distractors", "level"),
+        *("messages", "history", "reasoning", "completion", "weight", "tools", "nums", "target"),
     ]
 )
 scraps = st.sampled_from(["user", "A", "1", "[1]", "['a' 'b']", "\\boxed{", "#### 1", "a|b", "\0"])

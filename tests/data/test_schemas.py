@@ -97,7 +97,9 @@ def test_system_messages():
 
     assert system(prompt=[{"role": "system", "content": "Be brief"}, USER]) == "Be brief"
     assert system(system="You are a tutor") == "You are a tutor"
-    assert system(system="central nervous system") is None
+    for text in ("Give lengths in centimetres", "请只用数字回答。"):
+        assert system(system=text) == text
+    assert load_problems([{"q": "?", "a": 5, "system": "linux"}], system="none")[0].system is None
 
 
 @pytest.mark.parametrize(

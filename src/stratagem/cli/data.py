@@ -13,6 +13,7 @@ from stratagem.core.problem import Problem
 
 _PROBLEMS_SHOWN = 3
 _TEXT_WIDTH = 300
+_OPTIONAL = ("system", "history", "prefill", "thought")
 
 
 def command(
@@ -56,6 +57,8 @@ def command(
         )
         for layout in reading.columns:
             say("columns: " + ", ".join(f"{role} from '{name}'" for role, name in layout.items()))
+        if reading.unused:
+            say("other columns: " + ", ".join(f"'{name}'" for name in reading.unused))
         if reading.revision:
             say(f"revision: {reading.revision}")
         say(f"answer type: {_answer_types(reading.problems)}")
@@ -88,6 +91,7 @@ def _record(problem: Problem) -> dict[str, Any]:
         "choices": list(problem.choices),
         "solution": problem.solution,
         "images": _image_names(problem),
+        **{name: value for name in _OPTIONAL if (value := getattr(problem, name))},
     }
 
 
@@ -101,6 +105,7 @@ def _show(problem: Problem) -> None:
         "prefill": problem.prefill,
         "answer": problem.answer or "(none)",
         "aliases": " | ".join(problem.aliases),
+        "thought": problem.thought,
         "solution": problem.solution,
         "images": ", ".join(_image_names(problem)),
     }

@@ -120,6 +120,7 @@ def read_toml(path: Path, newest: int) -> dict[str, Any]:
 def parse_toml(text: str, newest: int, place: object) -> dict[str, Any]:
     try:
         document = tomllib.loads(text)
+        repr(document)  # Dotted keys nest without recursion, and would overflow a later message.
     except ValueError as error:
         raise StratagemError(f"{place} is not valid TOML: {error}. Correct that line.") from None
     except RecursionError:

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import compress, groupby
 from pathlib import Path
@@ -40,6 +40,8 @@ class Reading:
     problems: list[Problem]
     columns: list[dict[str, str]] = field(default_factory=list)
     """The column that each field came from, once for every layout in the source."""
+    unused: list[str] = field(default_factory=list)
+    """The columns that no field came from."""
     repeats: int = 0
     """Rows that repeat one of `problems`, and were counted without being read."""
     revision: str | None = None
@@ -62,6 +64,13 @@ class _ArithmeticOptions(_GeneratorOptions):
 
 class _ShortcutsOptions(_GeneratorOptions):
     kinds: Names | None = None
+
+
+_GENERATORS: dict[str, tuple[Callable[..., list[Problem]], type[Config]]] = {
+    "arithmetic": (arithmetic.generate, _ArithmeticOptions),
+    "measures": (measures.generate, _GeneratorOptions),
+    "shortcuts": (shortcuts.generate, _ShortcutsOptions),
+}
 
 
 class _BenchmarkOptions(Options):
@@ -150,15 +159,11 @@ def _read(source: Any, seed: int, given: dict[str, Any], purpose: Purpose) -> Re
 
 
 def _read_built_in(name: str, seed: int, given: dict[str, Any], purpose: Purpose) -> Reading | None:
-    if name == "arithmetic":
-        values = parse(_ArithmeticOptions, given, name).model_dump(exclude_none=True)
-        return Reading(arithmetic.generate(seed=seed, **values))
-    if name == "measures":
-        values = parse(_GeneratorOptions, given, name).model_dump(exclude_none=True)
-        return Reading(measures.generate(seed=seed, **values))
-    if name == "shortcuts":
-        values = parse(_ShortcutsOptions, given, name).model_dump(exclude_none=True)
-        return Reading(shortcuts.generate(seed=seed, **values))
+    if name in _GENERATORS:
+        generate, kind = _GENERATORS[name]
+        return Reading(
+            generate(seed=seed, **parse(kind, given, name).model_dump(exclude_none=True))
+        )
     if name == "babyai" or (name.startswith("env/") and not Path(name).exists()):
         return Reading(episodes(name, given))
     if re.fullmatch(r"gym/\w*", name):
@@ -201,6 +206,7 @@ def _reading(tables: Tables, source: str, options: Options, seed: int) -> Readin
         raise StratagemError(f"{source}: it is empty, with no rows of problems. Check the source.")
     problems: list[Problem] = []
     layouts: list[dict[str, str]] = []
+    unused: dict[str, None] = {}
     # Convert files of one layout together: one small file may not reveal the label convention.
     for _, alike in groupby(tables, key=lambda name: _layout(tables[name][0])):
         names = list(alike)
@@ -212,6 +218,7 @@ def _reading(tables: Tables, source: str, options: Options, seed: int) -> Readin
         ]
         found, schema = to_problems(rows, positions, options, seed)
         problems += found
+        unused |= dict.fromkeys(schema.find_unused(rows[0].cells))
         if schema.describe() not in layouts:
             layouts.append(schema.describe())
     # Filters come last, so that they change no id.
@@ -220,7 +227,7 @@ def _reading(tables: Tables, source: str, options: Options, seed: int) -> Readin
     repeats = sum(row.repeats or 0 for row in compress(rows, keep))
     commits = dict.fromkeys(filter(None, (table[0].origin.revision for table in tables.values())))
     kept = list(compress(_with_unique_ids(problems), keep))
-    return Reading(kept, layouts, repeats, ", ".join(commits) or None)
+    return Reading(kept, layouts, list(unused), repeats, ", ".join(commits) or None)
 
 
 def _positions(rows: list[Row]) -> Iterable[int]:

@@ -43,6 +43,9 @@ class Options(Config):
     answer: ColumnNames = None
     choices: ColumnNames = None
     solution: ColumnNames = None
+    thought: ColumnNames = None
+    system: ColumnNames = None
+    history: ColumnNames = None
     images: ColumnNames = None
     id: ColumnNames = None
     kind: ColumnNames = None

@@ -5,13 +5,12 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
 from stratagem.core.problem import AnswerType
-from stratagem.data.fields.cells import text_of
-from stratagem.data.fields.chat import as_exchange
-from stratagem.data.fields.columns import Column, first_value, folded
+from stratagem.data.fields.columns import Column, first_value
 from stratagem.data.fields.golds import (
     aliases_in,
     as_list,
@@ -32,7 +31,8 @@ from stratagem.data.options import Options
 from stratagem.data.rows import Row, warn_about
 from stratagem.verifiers.countdown import find_puzzle
 
-_CALCULATOR_MARK = re.compile(r"<<[^<>=\n]*=[^<>\n]*>>")
+# GSM8K's <<2*3=6>>. Code such as `cout << n; cin >> m` has spaces or names between the marks.
+_CALCULATOR_NOTE = re.compile(r"<<[-+*/().\d]++=[-/.,e\d]++>>")
 
 
 class AnswerReader:
@@ -57,12 +57,22 @@ class AnswerReader:
             "the answer is a list, and every part of it is required. If the parts are "
             "alternatives, add ::answer_list=any; if their order is free, ::answer_type=set.",
         )
-        if [folded(column) for column in self._schema.answer] == ["target"]:
-            warn_about(
-                [row for row, _ in values if find_puzzle(row.cells) and not self.is_puzzle(row)],
-                "the answer is the target itself. If it is to be made from the row's numbers, "
-                "add ::verifier=countdown.",
+
+    def refuse_bare_targets(self) -> None:
+        """Refuse puzzles whose gold is the number to be reached: copying it would be rewarded."""
+        is_inferred = self._options.purpose.needs_gold and self._options.answer is None
+        if is_inferred and all(map(self._has_bare_target, self._rows)):
+            raise self._rows[0].error(
+                "the row has numbers and a target. Add ::verifier=countdown if an expression of "
+                f"them must make the target, or ::answer={self._schema.answer[0]} if the target "
+                "itself is the answer."
             )
+
+    def _has_bare_target(self, row: Row) -> bool:
+        if not self.is_puzzle(row) and (puzzle := find_puzzle(row.cells)):
+            with suppress(ValueError, ZeroDivisionError):
+                return Fraction(gold_text(first_value(self._schema.answer, row))) == puzzle[0]
+        return False
 
     def is_puzzle(self, row: Row) -> bool:
         """Whether the answer cell holds a Countdown target and its numbers."""
@@ -101,11 +111,10 @@ class AnswerReader:
                 raise
             return ""  # The verifier finds the cell among the problem's columns.
 
-    def read(self, row: Row, reply: str) -> tuple[str | None, str | None]:
-        """Return the gold answer and the solution. `reply` is a chat row's assistant message."""
-        solution = self.solution(row, reply)
+    def read(self, row: Row, solution: str, thought: str) -> tuple[str | None, str]:
+        """Return the gold answer and the solution, which may stand in the answer's column."""
         columns = [column for column in self._schema.answer if column.key in row.cells]
-        gold = self._gold_of_solution(solution) if solution and not columns else None
+        gold = None if columns else self._gold_of_solution(solution.strip(), thought)
         source: Column | None = None
         for column in columns:
             text = self._text(column.read(row))
@@ -120,7 +129,7 @@ class AnswerReader:
                 )
             if found:
                 gold, source = found, column
-        return gold, _CALCULATOR_MARK.sub("", solution) if solution else None
+        return gold, _CALCULATOR_NOTE.sub("", solution)
 
     def tolerance(self, row: Row) -> float | None:
         schema = self._schema
@@ -134,21 +143,14 @@ class AnswerReader:
             return error if 0 < error < math.inf else None
         return None
 
-    def solution(self, row: Row, reply: str) -> str:
-        if (value := first_value(self._schema.solution, row)) is None:
-            return reply
-        if exchange := as_exchange(value):
-            return exchange.assistant
-        if isinstance(value, list):
-            return "\n\n".join(filter(None, map(text_of, value)))
-        return text_of(value)
-
-    def _gold_of_solution(self, solution: str) -> str | None:
-        if self._options.answer == ():
+    def _gold_of_solution(self, solution: str, thought: str) -> str | None:
+        if self._options.answer == () or not solution:
             return None
         if (marked := marked_gold(solution)) is not None:
             return self._bare(marked)
-        return self._bare(solution) if is_terse(solution) and self._solutions_are_terse else None
+        if is_terse(solution) and self._solutions_are_terse:
+            return self._bare(solution)
+        return self._bare(marked_gold(thought) or "") if thought else None
 
     def _bare(self, text: str) -> str | None:
         if self._options.purpose.verbatim_gold:

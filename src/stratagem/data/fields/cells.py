@@ -33,7 +33,7 @@ def is_empty(value: Any) -> bool:
 def text_of(value: Any) -> str:
     """Convert a scalar cell to trimmed NFC text, restoring LaTeX backslashes lost to JSON."""
     if isinstance(value, str):
-        return _clean(value)
+        return _clean(value).strip()
     if is_empty(value):
         return ""
     if isinstance(value, float):
@@ -44,6 +44,19 @@ def text_of(value: Any) -> str:
             "as in ::question=COLUMN or ::answer=COLUMN.KEY."
         )
     return str(value)
+
+
+def block_of(value: Any, is_reply: bool = False) -> str:
+    """Like `text_of`, but the first line of an indented block keeps its indentation."""
+    text = text_of(value)
+    if not (text and isinstance(value, str) and value[0].isspace()):
+        return text
+    whole = _clean(value)
+    indent = whole[: len(whole) - len(whole.lstrip())].rpartition("\n")[2]
+    # A stray space is no indentation. A reply may be a function's body of one line.
+    width = len(indent.expandtabs(4))
+    is_block = (width > 1 and re.search(r"\n[ \t]++\S", text)) or (is_reply and width > 3)
+    return indent + text if is_block else text
 
 
 def unpacked(value: Any) -> Any:
@@ -82,4 +95,4 @@ def _clean(text: str) -> str:
     if not text.isascii():
         text = _SURROGATE.sub("\N{REPLACEMENT CHARACTER}", text)
         text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
-    return text.strip()
+    return text

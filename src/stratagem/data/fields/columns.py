@@ -44,7 +44,7 @@ class Columns:
     """The columns of some rows. In JSON, a column may be missing from any of them."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
-        self._rows = rows
+        self.rows = rows
         self._sample = rows[:_ROWS_SEARCHED_FOR_NESTED_KEYS]
         self.source = rows[0].origin.name
         self.keys = list(dict.fromkeys(chain.from_iterable(row.cells for row in rows)))
@@ -64,12 +64,12 @@ class Columns:
         """Like `best`, but a column that is empty in every row hides no other."""
         for rank in ranks.split():
             found = self.named(*rank.split("="))
-            if found and any(first_value(found, row) is not None for row in self._rows):
+            if found and any(first_value(found, row) is not None for row in self.rows):
                 return found
         return self.best(ranks)
 
     def texts(self, column: Column) -> list[str]:
-        return [str(cell) for row in self._rows if not is_empty(cell := column.read(row))]
+        return [str(cell) for row in self.rows if not is_empty(cell := column.read(row))]
 
     def required(self, name: str, option: str) -> Column:
         if name in self.keys:

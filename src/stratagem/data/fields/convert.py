@@ -14,8 +14,10 @@ from stratagem.data.fields.golds import gold_text
 from stratagem.data.fields.images import is_missing
 from stratagem.data.fields.instructions import answer_style
 from stratagem.data.fields.labels import letter_for, option_letters
-from stratagem.data.fields.prompts import read_prompt
+from stratagem.data.fields.prompts import read_exchange
+from stratagem.data.fields.ratings import add_rating, is_rejected
 from stratagem.data.fields.schema import Schema, find_schema
+from stratagem.data.fields.unused import warn_of_unused
 from stratagem.data.options import Options
 from stratagem.data.rows import Row, warn_about
 
@@ -25,8 +27,9 @@ def to_problems(
 ) -> tuple[list[Problem], Schema]:
     """Return a problem for every row, and the schema that they were read with."""
     columns = Columns(rows)
-    schema = find_schema(columns, options)
+    schema = add_rating(find_schema(columns, options), columns, options)
     answers = AnswerReader(rows, schema, options)
+    answers.refuse_bare_targets()
     problems: list[Problem] = []
     to_label: dict[int, tuple[Row, Choices]] = {}
     for row, fallback_id in zip(rows, fallback_ids, strict=True):
@@ -47,7 +50,7 @@ def to_problems(
     if (
         options.purpose.needs_gold
         and options.answer is None
-        and not schema.answer
+        and not (schema.answer or schema.rating)
         and not any(p.solution for p in problems)
     ):
         raise StratagemError(
@@ -55,6 +58,12 @@ def to_problems(
             "map it by adding ::answer=COLUMN to the source, or add ::answer=none if there is none."
         )
     answers.warn_if_ambiguous()
+    warn_about(
+        [row for row in rows if is_rejected(row, schema)],
+        "the reply is rated as bad, so it is no solution. If the rating is the answer to the "
+        "question, name its column with ::answer=COLUMN.",
+    )
+    warn_of_unused(schema, columns, options)
     with_images = ((row, p.images) for row, p in zip(rows, problems, strict=True) if p.images)
     warn_about(
         [row for row, images in with_images if any(map(is_missing, images))],
@@ -67,13 +76,14 @@ def _problem(
     row: Row, fallback_id: str, schema: Schema, answers: AnswerReader, seed: int
 ) -> tuple[Problem, Choices | None]:
     """Convert one row. Also return its options if the answer letter is still to be resolved."""
-    prompt = read_prompt(row, schema)
+    chat, prefill = read_exchange(row, schema)
+    solution = "" if is_rejected(row, schema) else chat.assistant
     choices = read_choices(row, schema)
     texts, unlabelled = choices.texts, None
     if texts and schema.labels:
-        gold, solution, unlabelled = None, answers.solution(row, prompt.reply) or None, choices
+        gold, unlabelled = None, choices
     else:
-        gold, solution = answers.read(row, prompt.reply)
+        gold, solution = answers.read(row, solution, chat.thought)
     if gold and texts:
         gold = letter_for(gold, choices)
     elif gold and schema.distractors:
@@ -84,18 +94,20 @@ def _problem(
     given_id = "/".join([text_of(column.read(row)) for column in schema.id])
     problem = Problem(
         id=given_id or fallback_id,
-        question=prompt.question,
+        question=chat.user,
         answer=gold,
         choices=texts,
-        solution=solution,
-        images=prompt.images,
-        system=prompt.system,
-        history=prompt.history,
-        prefill=prompt.prefill,
+        solution=solution or None,
+        thought=(solution and chat.thought) or None,
+        images=chat.images,
+        system=chat.system or None,
+        history=chat.history,
+        untaught_turns=chat.untaught,
+        prefill=prefill,
         aliases=answers.aliases(row, gold) if is_free else (),
         answer_type=answers.list_type(row) if is_free else None,
         verifier="countdown" if is_free and answers.is_puzzle(row) else None,
-        answer_style=answer_style(prompt.question, prompt.system),
+        answer_style=answer_style(chat.user, chat.system),
         tolerance=answers.tolerance(row),
         kind=_kind(row, schema),
         place=row.place,

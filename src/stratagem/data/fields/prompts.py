@@ -1,13 +1,13 @@
-"""Read a row's prompt: its question, system message and images."""
+"""Read a row as an exchange: its question, what comes before it, and its reply."""
 
 import re
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from stratagem.data.fields.cells import is_empty, text_of
-from stratagem.data.fields.chat import Exchange, as_exchange
+from stratagem.data.fields.cells import block_of, is_empty, text_of
+from stratagem.data.fields.chat import NO_TOOLS, Exchange, as_exchange, as_messages, read_history
 from stratagem.data.fields.columns import Column, first_value, folded
-from stratagem.data.fields.golds import gold_text, marked_gold
+from stratagem.data.fields.golds import as_list, gold_text, marked_gold
 from stratagem.data.fields.images import geometry3k_diagram, images_in
 from stratagem.data.fields.schema import Schema
 from stratagem.data.rows import Row
@@ -18,37 +18,61 @@ _LEFT_OPEN = re.compile(
 _LONGEST_OPENING = 500
 
 
-class Prompt(NamedTuple):
-    question: str
-    system: str | None
-    images: tuple[str | bytes, ...]
-    reply: str
-    """The assistant's message, where the row is a whole chat."""
-    history: tuple[tuple[str, str], ...]
-    prefill: str | None
-
-
-def read_prompt(row: Row, schema: Schema) -> Prompt:
-    question, reply, prefill = "", "", None
-    history: tuple[tuple[str, str], ...] = ()
-    system = _system_message(row, schema.system) if schema.system else ""
-    cells = [column.read(row) for column in schema.images]
+def read_exchange(row: Row, schema: Schema) -> tuple[Exchange, str | None]:
+    """Return the row's exchange, and its prefill."""
+    if schema.tools and any(
+        isinstance(t, Mapping) for t in as_list(first_value(schema.tools, row))
+    ):
+        raise ValueError(NO_TOOLS)
+    chat, question, prefill = Exchange(), "", None
+    earlier = read_history(first_value(schema.history, row)) if schema.history else []
     for names in schema.question:
         value = _agreed_value(row, names) if len(names) > 1 else names[0].read(row)
-        if exchange := as_exchange(value):
-            value, reply, system = exchange.user, exchange.assistant, exchange.system or system
-            cells += exchange.images
-            history = exchange.history
-            if reply and _is_prefill(exchange, names[0], row, schema):
-                reply, prefill = "", reply
+        if messages := as_messages(value):
+            # An answer or a solution in a column of its own belongs to the last question.
+            keep_question = bool(schema.answer or schema.solution)
+            chat, earlier = as_exchange([*earlier, *messages], keep_question) or chat, []
+            if chat.assistant and _is_prefill(chat, names[0], row, schema):
+                chat, prefill = chat._replace(assistant=""), chat.assistant
+            value = chat.user
         elif isinstance(value, list) and all(isinstance(line, str) for line in value):
             value = "\n".join(value)
-        question = _joined(question, text_of(value))
+        question = _joined(question, block_of(value))
+    if earlier:
+        chat = as_exchange([*earlier, {"role": "user", "content": question}]) or chat
+        question = chat.user
+    cells = [*(column.read(row) for column in schema.images), *chat.images]
     images = images_in(cells, row.origin) if cells else geometry3k_diagram(row.origin)
     if not question and not images:
         columns = " + ".join(f"'{names[0]}'" for names in schema.question)
         raise ValueError(f"the question ({columns}) is empty. Fill it in or remove the row.")
-    return Prompt(question, system or None, tuple(images), reply, history, prefill)
+    stated = first_value(schema.system, row)
+    system = chat.system or (text_of(stated) if isinstance(stated, str) else "")
+    reply = _read_reply(first_value(schema.solution, row), question) or chat
+    thought = _join_steps(first_value(schema.thought, row)) if schema.thought else ""
+    if not reply.assistant and not schema.solution:
+        reply, thought = Exchange(assistant=thought), ""
+    return chat._replace(
+        user=question,
+        system=system,
+        images=tuple(images),
+        assistant=reply.assistant,
+        thought=reply.thought or thought,
+    ), prefill
+
+
+def _read_reply(cell: Any, question: str) -> Exchange | None:
+    if cell is None:
+        return None
+    if chat := as_exchange(cell):
+        # The last reply of a longer chat answers another question.
+        return Exchange() if chat.history and chat.user != question else chat
+    return Exchange(assistant=_join_steps(cell))
+
+
+def _join_steps(cell: Any) -> str:
+    steps = cell if isinstance(cell, list) else [cell]
+    return "\n\n".join(filter(None, (block_of(step, is_reply=True) for step in steps)))
 
 
 def _is_prefill(exchange: Exchange, column: Column, row: Row, schema: Schema) -> bool:
@@ -70,14 +94,6 @@ def _is_prefill(exchange: Exchange, column: Column, row: Row, schema: Schema) ->
     return not re.search(rf"(?<!\w){re.escape(gold)}(?!\w)", reply, re.IGNORECASE)
 
 
-def _system_message(row: Row, columns: Sequence[Column]) -> str:
-    value = first_value(columns, row)
-    text = text_of(value) if isinstance(value, str) else ""
-    # A column called just `system` may as well hold "linux" or "nervous system".
-    is_sentence = text.startswith("You ") or (" " in text and text[-1] in ".!:}>")
-    return text if is_sentence or folded(columns[0]) != "system" else ""
-
-
 def _agreed_value(row: Row, columns: Sequence[Column]) -> Any:
     filled = [(c, value) for c in columns if not is_empty(value := c.read(row))]
     for other, value in filled[1:]:
@@ -94,4 +110,5 @@ def _joined(start: str, rest: str) -> str:
     if not rest or rest.startswith(start):
         return rest or start
     # Without a full stop, a space would run two sentences together.
-    return f"{start} {rest}" if start[-1] in ".,?!" and "\n" not in start else f"{start}\n{rest}"
+    is_prose = start[-1] in ".,?!" and "\n" not in start and not rest[0].isspace()
+    return f"{start} {rest}" if is_prose else f"{start}\n{rest}"

@@ -1,42 +1,17 @@
 """Infer a source's schema: which columns hold the question, the answer and the other fields."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 from string import ascii_lowercase
 
 from stratagem.core.errors import StratagemError
-from stratagem.data.fields.columns import Column, Columns, folded
+from stratagem.data.fields import names
+from stratagem.data.fields.cells import unpacked
+from stratagem.data.fields.columns import Column, Columns, first_value, folded
+from stratagem.data.fields.names import any_named, is_id_column, names_answer
 from stratagem.data.options import Options
 
-# Best first. Names joined by = rank equally: if several are present, they have to agree.
-_QUESTION = """question.stem question=problem=question_text=problem_text=problem_statement
-    sent1 instruction prompt messages conversations conversation query input
-    questions problems exercise task q text"""
-# Texts to classify. These names are too common to mean a question without a label beside them.
-_TEXT = """sentence=message=utterance=review=ticket=tweet=comment=email=sms=complaint=feedback=post
-    review_text=comment_text=tweet_text=ticket_text=message_text=input_text=customer_message
-    document=article=abstract=content=body=description=request headline=title"""
-_CLASS = """labels=class=intent=sentiment=queue=emotion=polarity=classification=class_name
-    category=topic=tag=department=team=genre"""
-_ANSWER = """final_answer reward_model.ground_truth
-    answer=ground_truth=gold=gold_answer=correct_answer=expected_answer=reference_answer=target
-    answers ans answer_text gt gt_answer expected expected_output answer_key result
-    label_text=label_name label"""
-_ALIASES = """answer_aliases aliases accepted_answers acceptable_answers alternative_answers
-    alternate_answers"""
-_OPTION_LABEL = """answer_idx answer_key answer_letter answer_label correct_option correct_choice
-    answer_index correct_index gold_index correct cop"""
-_SOLUTION = """solution worked_solution detailed_solution rationale explanation reasoning reason
-    cot_content cot exp output response completion reference"""
-_CHOICES = "choices=options=answer_choices=answer_options=question.choices"
-_IMAGES = "decoded_image images image image_path image_file img"
-_ID = """id unique_id uid uuid question_id problem_id task_id pid qid record_id
-    idx realidx sample_index index extra_info.index"""
-_CONTEXT = "body context passage"
-_ASKING = "question problem prompt instruction exercise task q questions problems"
-_METADATA = "category topic tag genre kind split source date url"
 _SECOND_PARTS = {"instruction": "input", "sent1": "sent2"}
 
 _OPTION_COLUMN = re.compile(r"(option|choice|opt|op|ending|answer)?([a-z]|\d\d?)")
@@ -66,12 +41,17 @@ class Schema:
     distractors: tuple[Column, ...]
     """Wrong options, to be shuffled with the answer."""
     solution: tuple[Column, ...]
+    thought: tuple[Column, ...]
+    history: tuple[Column, ...]
+    tools: tuple[Column, ...]
     images: tuple[Column, ...]
     id: tuple[Column, ...]
     kind: tuple[Column, ...]
     system: tuple[Column, ...]
     tolerance: tuple[Column, ...]
     decimal_places: tuple[Column, ...]
+    rating: tuple[Column, ...] = ()
+    """Says whether the row's reply is a good one."""
 
     def describe(self) -> dict[str, str]:
         used = {
@@ -80,69 +60,90 @@ class Schema:
             "aliases": self.aliases,
             "choices": self.choices or self.option_columns or self.distractors,
             "solution": self.solution,
-            "images": self.images,
-            "id": self.id,
-            "kind": self.kind,
         }
+        roles = ("thought", "rating", "system", "history", "images", "id", "kind")
+        used |= {role: getattr(self, role) for role in roles}
         return {role: " + ".join(map(str, columns)) for role, columns in used.items() if columns}
+
+    def find_unused(self, keys: Iterable[str]) -> list[str]:
+        fields = [value for role, value in vars(self).items() if role not in ("question", "tools")]
+        used = {column.key for part in (*self.question, *fields) for column in part}
+        return [key for key in keys if key not in used]
 
 
 def find_schema(columns: Columns, options: Options) -> Schema:
     def mapped(role: str, found: tuple[Column, ...]) -> tuple[Column, ...]:
-        names = getattr(options, role)
-        return found if names is None else tuple(columns.required(name, role) for name in names)
+        given = getattr(options, role)
+        return found if given is None else tuple(columns.required(name, role) for name in given)
 
     text, label = _find_text_and_label(columns, options)
     question = tuple((c,) for c in mapped("question", ())) or _question_parts(columns, text)
+    chat = columns.best_filled(names.CHAT)
+    is_bare = not (
+        columns.best(f"{names.ANSWER} {names.OPTION_LABEL} {names.SOLUTION}") or options.solution
+    )
+    is_inferred = options.purpose.needs_gold and options.question is options.answer is None
+    if chat and is_bare and is_inferred:
+        question = (chat,)  # UltraChat's `prompt` only repeats the first of its `messages`.
     asked = {column for part in question for column in part}
-    listed = columns.best(_CHOICES) if options.choices is None else ()
+    listed = columns.best(names.CHOICES) if options.choices is None else ()
     choices = mapped("choices", listed or _option_columns(columns))
     is_one_column = bool(listed) or len(choices) == 1
-    answer = columns.best_filled(_ANSWER if choices else f"{_ANSWER} a")
-    if not (answer or choices or columns.best(_SOLUTION)) and options.purpose.needs_gold:
+    answer = columns.best_filled(names.ANSWER if choices else f"{names.ANSWER} a")
+    # A gold may be in the solution. Beside a text to classify, only a reply outranks the label.
+    rival = columns.best(names.REPLY if any_named(text, f"text {names.TEXT}") else names.SOLUTION)
+    if not (answer or choices or rival) and options.purpose.needs_gold:
         answer = label
     answer = mapped("answer", tuple(column for column in answer if column not in asked))
-    labels = (*answer, *columns.named(*_OPTION_LABEL.split())) if options.answer is None else answer
+    labels = (
+        (*answer, *columns.named(*names.OPTION_LABEL.split())) if options.answer is None else answer
+    )
     distractors = () if options.choices is not None else _matching(columns, _DISTRACTOR)
+    solution, thought = _find_solution_and_thought(columns, asked, options)
+    history = columns.best("history chat_history conversation_history")
+    # Geometry3K's `system` is its annotator's operating system.
+    is_geometry3k = columns.named("annotat_text")
+    system = () if is_geometry3k else columns.named("system_prompt", "system_message", "system")
     # `error` and `precision` mean a tolerance only in sets that also type their answers.
     typed = bool(columns.named("answer_type"))
     return Schema(
         question=question,
         answer=answer or (labels[:1] if choices else ()),
-        aliases=columns.named(*_ALIASES.split()) if options.answer != () else (),
+        aliases=columns.named(*names.ALIASES.split()) if options.answer != () else (),
         labels=labels,
         choices=choices if is_one_column else (),
         option_columns=() if is_one_column else choices,
         distractors=() if choices else distractors,
-        solution=mapped("solution", columns.best(_SOLUTION)[:1]),
-        images=mapped("images", columns.best(_IMAGES) or _matching(columns, _IMAGE_COLUMN)),
-        id=mapped("id", columns.best(_ID)[:1]),
+        solution=mapped("solution", solution),
+        thought=mapped("thought", tuple(c for c in thought if c not in {*answer, *asked})),
+        history=mapped("history", history if _holds_lists(history, columns) else ()),
+        tools=columns.named("tools", "functions", "tool_calls"),
+        images=mapped("images", columns.best(names.IMAGES) or _matching(columns, _IMAGE_COLUMN)),
+        id=mapped("id", columns.best(names.ID)[:1]),
         kind=mapped("kind", columns.named("kind")[:1]),
-        system=columns.named("system_prompt", "system_message", "system"),
+        system=mapped("system", system),
         tolerance=columns.best("tolerance error" if typed else "tolerance"),
         decimal_places=columns.named("precision") if typed else (),
     )
 
 
-def names_question(names: Collection[object], options: Options) -> bool:
-    """Whether any of these column names is one for the question."""
-    if options.question:
-        return _any_named(names, " ".join(map(_outer, options.question)))
-    return _any_named(names, _QUESTION) or (
-        _any_named(names, _TEXT) and names_answer(names, options)
-    )
+def _find_solution_and_thought(
+    columns: Columns, asked: set[Column], options: Options
+) -> tuple[tuple[Column, ...], tuple[Column, ...]]:
+    """Reasoning is a thought beside a reply or a chat, and the solution if it stands alone."""
+    chat, solution = columns.best_filled(names.CHAT), columns.best_filled(names.SOLUTION)[:1]
+    if asked & set(chat) and any_named(solution, names.RATIONALE):
+        solution = ()
+    solution = columns.named(*options.solution or ()) or solution or tuple(set(chat[:1]) - asked)
+    is_reply = not solution or any_named(solution, f"{names.REPLY} {names.CHAT}")
+    thought = columns.best_filled(names.RATIONALE if is_reply else names.THOUGHT)[:1]
+    return solution, tuple(column for column in thought if column not in solution)
 
 
-def names_answer(names: Iterable[object], options: Options) -> bool:
-    usual = f"{_ANSWER} {_OPTION_LABEL} {_SOLUTION} {_CLASS} a"
-    return _any_named(names, " ".join(map(_outer, options.answer or ())) or usual)
-
-
-def is_id_column(name: str, options: Options) -> bool:
-    """Whether a column holds an id, and is not mapped to a field of the problem."""
-    roles = (options.question, options.answer, options.choices, options.solution, options.images)
-    mapped = {folded(column) for columns in roles for column in columns or ()}
-    return folded(name) in {folded(each) for each in (*_ID.split(), *(options.id or ()))} - mapped
+def _holds_lists(found: tuple[Column, ...], columns: Columns) -> bool:
+    """A patient's `history` is a text, and no chat."""
+    cells = (first_value(found, row) for row in columns.rows) if found else ()
+    return any(isinstance(unpacked(cell), list | tuple) for cell in cells)
 
 
 def option_label(column: Column) -> str:
@@ -151,33 +152,21 @@ def option_label(column: Column) -> str:
     return found[2] if found else folded(column)
 
 
-def _outer(name: str) -> str:
-    """Fold a column name, and its part before any dot. A header may hold either."""
-    return f"{folded(name)} {folded(name.partition('.')[0])}"
-
-
-def _any_named(names: Iterable[object], wanted: str) -> bool:
-    return not _folded_names(wanted).isdisjoint(folded(name) for name in names if name)
-
-
-@cache
-def _folded_names(ranks: str) -> frozenset[str]:
-    return frozenset(" ".join(map(_outer, ranks.replace("=", " ").split())).split())
-
-
 def _find_text_and_label(
     columns: Columns, options: Options
 ) -> tuple[tuple[Column, ...], tuple[Column, ...]]:
     """The text and label columns of a classification table, by name or, of two, by content."""
-    text = columns.named(*options.question or ()) or columns.best(f"{_QUESTION} {_TEXT}")
-    label = columns.named(*options.answer or ()) or columns.best_filled(f"{_ANSWER} {_CLASS}")
+    text = columns.named(*options.question or ()) or columns.best(f"{names.QUESTION} {names.TEXT}")
+    label = columns.named(*options.answer or ()) or columns.best_filled(
+        f"{names.ANSWER} {names.CLASS}"
+    )
     # Beside a `question` or a chat, a `category` is more likely its subject than its answer.
-    if _any_named(text, f"{_ASKING} messages conversations conversation"):
-        return text, () if _any_named(label, _METADATA) else label
+    if any_named(text, f"{names.ASKING} {names.CHAT}"):
+        return text, () if any_named(label, names.METADATA) else label
     pair = [Column(key) for key in columns.keys if not is_id_column(key, options)]
     pair = [column for column in pair if not _UNNAMED.fullmatch(column.key)]
     for first, second in (pair, pair[::-1]) if len(pair) == 2 else ():
-        is_unknown = not (text or names_answer([first], options))
+        is_unknown = not (text or names_answer([first], options) or SENTENCE.search(first.key))
         is_text = first in text or (is_unknown and _holds_texts(columns.texts(first)))
         if is_text and (second in label or (not label and _holds_labels(second, columns))):
             return (first,), (second,)
@@ -192,7 +181,7 @@ def _holds_labels(column: Column, columns: Columns) -> bool:
     """Whether a few short values recur. If the name is one of them, the table has no header."""
     cells = columns.texts(column)
     labels = set(cells)
-    is_named = column.key not in labels and not _any_named([column], _METADATA)
+    is_named = column.key not in labels and not any_named([column], names.METADATA)
     return is_named and 1 < len(labels) <= len(cells) / 2 and max(map(len, labels)) <= 80
 
 
@@ -206,7 +195,7 @@ def _question_parts(
             "(in a spreadsheet without a header, by number from 1)."
         )
     second = _SECOND_PARTS.get(folded(question[0]))
-    context = tuple(column for column in columns.best(_CONTEXT) if column not in question)
+    context = tuple(column for column in columns.best(names.CONTEXT) if column not in question)
     parts = (context, question, columns.named(second) if second else ())
     return tuple(filter(None, parts))
 

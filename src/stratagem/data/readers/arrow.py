@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from stratagem.core.errors import StratagemError
-from stratagem.data.fields.schema import is_id_column
+from stratagem.data.fields.names import is_id_column
 from stratagem.data.options import Options
 from stratagem.data.rows import PLACES_SHOWN, Origin, Row
 

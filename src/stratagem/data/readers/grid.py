@@ -8,7 +8,8 @@ from string import ascii_uppercase
 from typing import Any
 
 from stratagem.data.fields.columns import folded
-from stratagem.data.fields.schema import SENTENCE, names_answer, names_question
+from stratagem.data.fields.names import names_answer, names_question
+from stratagem.data.fields.schema import SENTENCE
 from stratagem.data.options import Options
 from stratagem.data.rows import Origin, Row, excerpt, warn_about
 

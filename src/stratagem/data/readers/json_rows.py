@@ -8,7 +8,7 @@ from typing import Any
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import TOO_DEEP
-from stratagem.data.fields.schema import names_answer, names_question
+from stratagem.data.fields.names import names_answer, names_question
 from stratagem.data.options import Options
 from stratagem.data.readers.tables import choose_table
 from stratagem.data.rows import Origin, Row, excerpt

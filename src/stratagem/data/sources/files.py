@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stratagem.core.errors import StratagemError
 from stratagem.data.fields.columns import folded
-from stratagem.data.fields.schema import names_question
+from stratagem.data.fields.names import names_question
 from stratagem.data.options import Options
 from stratagem.data.readers import SUFFIXES, format_suffix, read_file
 from stratagem.data.rows import Row, list_places

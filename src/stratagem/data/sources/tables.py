@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -75,16 +75,8 @@ def _not_found(name: str) -> StratagemError:
     path = Path(name).expanduser()
     if path.exists():
         return StratagemError(f"{name}: this is not a regular file. Save its contents to one.")
-    beside: Iterable[Path] = path.parent.glob("*")
-    known = [
-        *map(str, beside),
-        *BENCHMARKS,
-        *GROUPS,
-        "arithmetic",
-        "measures",
-        "shortcuts",
-        "babyai",
-    ]
+    beside = map(str, path.parent.glob("*"))
+    known = [*beside, *BENCHMARKS, *GROUPS, "arithmetic", "shortcuts", "babyai"]
     nearest = get_close_matches(name, known, n=1, cutoff=0.75)
     fix = f"Did you mean '{nearest[0]}'?" if nearest else "Check the path."
     if not nearest and path.name == name and not path.suffix:
