@@ -22,15 +22,18 @@ if TYPE_CHECKING:
     from stratagem.runs.run import run as run
     from stratagem.runs.solver import Solver as Solver
     from stratagem.runs.solver import evaluate as evaluate
+    from stratagem.runs.teach import teach as teach
     from stratagem.stages.base import Data as Data
     from stratagem.stages.base import Needs as Needs
     from stratagem.stages.base import Stage as Stage
+    from stratagem.teaching.guides import Guide as Guide
     from stratagem.trainer.losses import LossInputs as LossInputs
 
 # Imported on first use, so that the command starts without torch.
 _HOMES = {
     "Action": "methods.templaterl.actions",
     "Data": "stages.base",
+    "Guide": "teaching.guides",
     "Judge": "runs.judge",
     "LossInputs": "trainer.losses",
     "Method": "methods.base",
@@ -51,6 +54,7 @@ _HOMES = {
     "read_samples": "runs.records",
     "roll_out": "methods.rollouts",
     "run": "runs.run",
+    "teach": "runs.teach",
 }
 __all__ = list(_HOMES)
 

@@ -24,6 +24,7 @@ from stratagem.cli import (
     run,
     serve,
     solve,
+    teach,
 )
 from stratagem.cli.output import printable
 from stratagem.core.errors import StratagemError
@@ -37,6 +38,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command("teach")(teach.command)
 app.command("run")(run.run)
 app.command("recipes")(run.recipes)
 app.command("data")(data.command)

@@ -86,6 +86,8 @@ def print_outcome(out: Path, summary: dict[str, Any]) -> None:
     for name, stage in summary["stages"].items():
         if stage["kind"] in ("synthesis", "sft"):
             say(f"{name}: {_data_report(stage)}\n")
+        elif stage["kind"] == "race":
+            _print_race(stage, out)
         elif stage["kind"] == "scorer":
             say(f"{name}: {_scorer_report(stage)}\n")
     evaluations = {name: s for name, s in summary["stages"].items() if s["kind"] == "eval"}
@@ -105,6 +107,29 @@ def print_outcome(out: Path, summary: dict[str, Any]) -> None:
         say(f"The run's model is in {model}. To use it with its prompts, give --model {out}.")
     if outcome := summary.get("outcome"):
         say("\n".join(["", *outcome["validation"], outcome["verdict"], *outcome["findings"]]))
+
+
+def _print_race(stage: dict[str, Any], out: Path) -> None:
+    kinds = stage["kinds"]
+    if not (guides := list(dict.fromkeys(name for own in kinds.values() for name in own["race"]))):
+        return
+    print_table(
+        ["kind", "winner", *guides],
+        (
+            [
+                kind,
+                own["guide"],
+                *("{}/{}".format(*own["race"][g]) if g in own["race"] else "" for g in guides),
+            ]
+            for kind, own in kinds.items()
+        ),
+    )
+    teacher = (
+        f" The teacher wrote {stage['teacher_tokens']:,} tokens."
+        if "teacher_tokens" in stage
+        else ""
+    )
+    say(f"Right answers under each guide. The winners are in {out / stage['guides']}.{teacher}\n")
 
 
 def _print_results(results: list[dict[str, Any]]) -> None:

@@ -4,6 +4,8 @@ import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
+from operator import eq
 from typing import TYPE_CHECKING, Any, Self
 
 from stratagem.core.cues import CueWriter
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from stratagem.core.images import ImageProcessor
 
 _SYSTEM_FRAME_TOKENS = 64
+_WORTH_SHARING = 64
 
 
 class Prompter(CueWriter):
@@ -97,8 +100,17 @@ class Prompter(CueWriter):
     def begin(self, problem: Problem, messages: Messages | None = None) -> Trajectory:
         """The start of a rollout: the prompt, or that of `messages`, and the data's prefill."""
         prompt = self.chat(messages, problem.images) if messages else self.prompt(problem)
+        if not (messages or problem.images) and len(prompt.ids) >= 2 * _WORTH_SHARING:
+            prompt = self._mark_common(prompt, problem)
         prefill = self.renderer.untemplate(problem).prefill
         return Trajectory(problem, self.prefill(prompt, prefill or ""))
+
+    def _mark_common(self, prompt: Span, problem: Problem) -> Span:
+        """Find the tokens before the question, such as a system message or worked examples. The
+        embedded engine then stores them once for all problems."""
+        other = self.prompt(replace(problem, question="\N{OBJECT REPLACEMENT CHARACTER}")).ids
+        length = sum(1 for _ in takewhile(bool, map(eq, prompt.ids[:-1], other)))
+        return replace(prompt, common_length=length) if 2 * length > len(prompt.ids) else prompt
 
     def chat(self, messages: Messages, images: Sequence[str | bytes] = ()) -> Span:
         return self.renderer.chat(messages, images, self.format)

@@ -50,6 +50,8 @@ class Span:
     """The images of a prompt."""
     marks: Marks | None = field(default=None, compare=False, repr=False)
     """On a prompt: the marks of the thought that may follow it."""
+    common_length: int = field(default=0, compare=False)
+    """On a prompt: how many of its first tokens other problems' prompts share, if that is most."""
     reasoning: str = ""
     """What an endpoint returned as its thought, apart from the text."""
     only_reasoning: bool = False

@@ -41,6 +41,14 @@ def choose_checkpoint(checkpoints: Sequence[Scores]) -> int:
     return chosen
 
 
+def count_stalled(checkpoints: Sequence[Scores]) -> int:
+    """How many of the last checkpoints in a row did not beat the best before them."""
+    top = 0
+    for at, scores in enumerate(checkpoints):
+        top = at if compute_lead(scores, checkpoints[top]) > 0 else top
+    return max(len(checkpoints) - 1 - top, 0)
+
+
 def has_fallen(trained: Scores, start: Scores) -> bool:
     return compute_lead(trained, start) <= -CLEAR_LEAD
 

@@ -23,6 +23,8 @@ from stratagem.verifiers.custom import CustomVerifier, as_verifier
 
 logger = logging.getLogger(__name__)
 
+HELD_OUT = "problems held out of data.train"
+
 
 @dataclass
 class Datasets:
@@ -56,9 +58,12 @@ def load_datasets(
 ) -> Datasets:
     """Load a recipe's data. `base_examples` are those that the model's own run synthesised."""
     data, wanted = Datasets(), [each for own in needs.values() for each in own.data.values()]
+    if recipe.data.held_out_test:
+        found = sources.for_training(recipe.data.train)
+        data.eval[HELD_OUT] = hold_out(found.kept, recipe.data.held_out_test)[0]
     if recipe.data.eval is not None:
         audits = sources.for_evaluation(recipe.data.eval, is_own_task(recipe.data.train))
-        data.eval = {name: found.kept for name, found in audits.items()}
+        data.eval |= {name: found.kept for name, found in audits.items()}
         data.audits["eval"] = {name: _describe(found) for name, found in audits.items()}
     if recipe.data.validation is not None:
         graded = any(each.answers for each in wanted) or not wanted
@@ -67,7 +72,8 @@ def load_datasets(
         found = sources.for_training(recipe.data.validation, data.unseen, graded)
         data.validation, data.audits["validation"] = found.kept, _describe(found)
     if shared := [each for each in wanted if each.source is None and not each.replies]:
-        found = sources.for_training(recipe.data.train, data.unseen, any(d.answers for d in shared))
+        graded, quiet = any(each.answers for each in shared), HELD_OUT in data.eval
+        found = sources.for_training(recipe.data.train, data.unseen, graded, quiet)
         data.train, data.audits["train"] = found.kept, _describe(found)
     for name, own in needs.items():
         data.stages[name] = {}

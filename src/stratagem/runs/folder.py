@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_NEVER_TRAIN = ("library", "synthesis", "scorer", "eval")
+_NEVER_TRAIN = ("library", "race", "synthesis", "scorer", "eval")
 
 _PACKAGES = ("stratagem", "torch", "transformers", "tokenizers", "math-verify", "datasets")
 # These change how the work is done, and not what is computed.
@@ -33,7 +33,7 @@ _FREE_KEYS = (
     *("vllm.context", ".keep", ".final_checkpoints", ".reward_timeout"),
     *(".micro_batch_tokens", ".gradient_checkpointing", ".checkpoint_every", ".logged_problems"),
     # Data is known by its content.
-    *("data.train", "data.validation", "data.eval", ".data", ".base_data"),
+    *("data.train", "data.validation", "data.eval", ".data", ".base_data", ".examples"),
 )
 _CODE_KEYS = (".method", ".loss", ".rewards")
 _LENGTHS = ("steps", "epochs", "tokens")

@@ -19,7 +19,7 @@ from stratagem.runs.sources import Sources, is_own_task
 from stratagem.stages.base import Needs
 from stratagem.verifiers import Grader
 
-_PATH_KEYS = ("train", "validation", "eval", "data", "base_data", "file")
+_PATH_KEYS = ("train", "validation", "eval", "data", "base_data", "examples", "file")
 
 
 @dataclass(frozen=True, slots=True)

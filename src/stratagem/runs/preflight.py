@@ -68,8 +68,10 @@ def _check_needs(
         raise StratagemError(f"The stage '{name}' takes {missing}. Put one that makes it first.")
     reads_train = "data" in needs.data and needs.data["data"].source is None
     for split in filter(None, [needs.split, "train" if reads_train else None]):
-        if getattr(recipe.data, split) is None:
+        if getattr(recipe.data, split) is None and not (
+            split == "eval" and recipe.data.held_out_test
+        ):
             raise StratagemError(f"The stage '{name}' needs problems. Set data.{split}.")
-    for model in (needs.model, *needs.helpers):
+    for model in (needs.model, *needs.helpers, *needs.alone):
         if isinstance(model, str):
             (helper := find_origin(model)).prompter(helper.prompt, recipe.engine)

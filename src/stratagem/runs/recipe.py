@@ -17,7 +17,9 @@ from stratagem.models.devices import EngineConfig
 from stratagem.stages.base import Source, Stage
 from stratagem.stages.evaluation import EvalStage
 from stratagem.stages.library import LibraryStage
+from stratagem.stages.race import RaceStage
 from stratagem.stages.rl import RLStage
+from stratagem.stages.rounds import RoundsStage
 from stratagem.stages.scorer import ScorerStage
 from stratagem.stages.sft import SFTStage
 from stratagem.stages.synthesis import SynthesisStage
@@ -27,6 +29,8 @@ from stratagem.stages.training import TrainingStage
 STAGE_KINDS: dict[str, type[Stage]] = {
     "library": LibraryStage,
     "synthesis": SynthesisStage,
+    "race": RaceStage,
+    "rounds": RoundsStage,
     "sft": SFTStage,
     "rl": RLStage,
     "scorer": ScorerStage,
@@ -58,6 +62,8 @@ class DataConfig(Config):
     """Without that, how many training problems are held out for it; by default about a fifth."""
     eval: Source = None
     """A source, or a list of them, for evaluation stages."""
+    held_out_test: int = Field(default=0, ge=0)
+    """How many problems of data.train are held out as a further evaluation source."""
 
 
 class Recipe(Config):

@@ -69,7 +69,11 @@ class Sources:
         return {name: self._audit(name, found) for name, found in loaded.items()}
 
     def for_training(
-        self, source: Any, held_out: Iterable[Problem] = (), need_answers: bool = True
+        self,
+        source: Any,
+        held_out: Iterable[Problem] = (),
+        need_answers: bool = True,
+        quiet: bool = False,
     ) -> Audit:
         """Load training problems. Several sources are joined, and audited as one."""
         loaded = self._load(source)
@@ -82,7 +86,7 @@ class Sources:
         ]
         repeats = sum(found.repeats for found in loaded.values())
         joined = Reading(problems, repeats=repeats, revision=_revisions(loaded.values()))
-        return self._audit(", ".join(loaded), joined, held_out, need_answers)
+        return self._audit(", ".join(loaded), joined, held_out, need_answers, quiet)
 
     def for_teaching(self, source: Any, held_out: Iterable[Problem]) -> Audit:
         """Load SFT data: like `for_training`, but a question may recur with other replies."""
@@ -125,6 +129,7 @@ class Sources:
         reading: Reading,
         held_out: Iterable[Problem] = (),
         need_answers: bool = True,
+        quiet: bool = False,
     ) -> Audit:
         check_images(reading.problems, self.prompter, name)
         found = audit(
@@ -140,7 +145,7 @@ class Sources:
                 f"{name} has no usable problem. {' '.join(found.messages())} Correct those rows, "
                 "or choose other data."
             )
-        for message in found.messages():
+        for message in () if quiet else found.messages():
             logger.warning("%s Left out.", message)
         return replace(found, revision=reading.revision)
 

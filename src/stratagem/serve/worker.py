@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from stratagem.core.errors import StratagemError
+from stratagem.core.plan_tags import knows_plans
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed
 from stratagem.core.tasks import all_of
 from stratagem.evaluation.config import Setting
-from stratagem.methods.e2c.format import knows_plans
 from stratagem.runs.solver import Solver
 from stratagem.serve.protocol import ApiError, ChatRequest, Choice
 from stratagem.serve.relay import Relay, Relayed

@@ -27,7 +27,7 @@ Callback = Callable[[Metrics], object]
 Results = dict[str, Any]
 """What a stage adds to summary.json. A file that it made for later stages is named under the
 artifact's key, by its path within the run folder."""
-Artifact = Literal["model", "plans", "library", "examples", "trajectories", "scorer"]
+Artifact = Literal["model", "plans", "library", "examples", "trajectories", "scorer", "guides"]
 """What one stage leaves for another. `plans` is a model that knows the plan tags."""
 
 
@@ -58,6 +58,8 @@ class Needs:
     """Whether it samples from the run's model, or the name of another that it runs instead."""
     helpers: Sequence[str | None] = ()
     """Models that it runs beside that one."""
+    alone: Sequence[str | None] = ()
+    """Models that it runs while that one is not loaded."""
     runs: Sequence[str] = ()
     """Other run folders whose problems it learns from."""
 

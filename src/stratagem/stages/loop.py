@@ -19,7 +19,7 @@ from stratagem.core.sampler import TrainingEngine
 from stratagem.core.training import Metrics
 from stratagem.engines.embedded import EmbeddedEngine
 from stratagem.engines.vllm import open_vllm
-from stratagem.evaluation.selection import choose_checkpoint, has_fallen
+from stratagem.evaluation.selection import choose_checkpoint, count_stalled, has_fallen
 from stratagem.methods.writer import Writer
 from stratagem.models.loading import load_model, read_model
 from stratagem.stages.base import Results, StageContext
@@ -90,6 +90,11 @@ class Loop(ABC):
         first, last = (self.validations[step]["scores"] for step in (0, max(self.validations)))
         return has_fallen(last, first)
 
+    @property
+    def has_stalled(self) -> bool:
+        scores = [each["scores"] for each in self.validations.values()]
+        return bool(self.config.patience and count_stalled(scores) >= self.config.patience)
+
     def batch(self, step: int) -> list[Any]:
         """The items of a step. The last may have fewer."""
         size = self.config.batch
@@ -153,7 +158,7 @@ class Loop(ABC):
         saved, state, error = len(self.history), self._snapshot(), None
         with progress(self.context.folder.name, self.steps, saved) as advance:
             try:
-                while len(self.history) < self.steps and not self.has_fallen:
+                while len(self.history) < self.steps and not (self.has_fallen or self.has_stalled):
                     if error or self.stop.agreed():
                         break
                     metrics = self._take_step(step := len(self.history) + 1)

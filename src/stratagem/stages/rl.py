@@ -99,10 +99,13 @@ class RLStage(RLConfig, TrainingStage):
         return min(total, self.tokens + self.batch * group) if self.tokens else total
 
     def make_loop(self, context: StageContext, inputs: Artifacts) -> Loop:
-        name, kinds = context.folder.name, ("rl", "library") if self.needs_library else ("rl",)
+        name, kinds = (
+            context.folder.name,
+            ("race", "rounds", "rl", *["library"] * self.needs_library),
+        )
         counted = (each for each in inputs.earlier.values() if each["kind"] in kinds)
         spent = sum(each.get("sampled_tokens", 0) for each in counted)
-        if self.tokens and spent >= self.tokens:
+        if self.tokens and spent >= self.tokens and not self.patience:
             raise StratagemError(
                 f"The stages before '{name}' sampled {spent:,} tokens, and stages.{name}.tokens "
                 f"allows the run {self.tokens:,}. Raise it."

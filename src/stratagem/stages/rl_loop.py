@@ -27,33 +27,22 @@ from stratagem.rl.rewards import load_rewards
 from stratagem.rl.rollouts import Group
 from stratagem.rl.step import Batch, RLStep
 from stratagem.stages.base import Results, StageContext
+from stratagem.stages.budgeted_loop import BudgetConfig, BudgetedLoop
 from stratagem.stages.data_order import batch_for
-from stratagem.stages.loop import Loop
 from stratagem.stages.monitors import NoReward, NoSignal, RewardCollapse
-from stratagem.stages.token_budget import TokenBudget
 from stratagem.trainer.config import PPOConfig
 from stratagem.trainer.losses import Normalizer
-from stratagem.trainer.optimizer import learning_rate
 from stratagem.trainer.trainer import Trainer
 
 MethodFactory = Callable[[Writer], Method]
 
 
-class RLConfig(RolloutConfig, PPOConfig):
-    tokens: int | None = Field(default=None, ge=1)
-    """End at the step nearest to this many sampled tokens, counting earlier RL stages, and the
-    search if this stage uses the library. Steps or epochs, if stated too, may end it sooner."""
+class RLConfig(RolloutConfig, PPOConfig, BudgetConfig):
     logged_problems: int | None = Field(default=None, ge=0)
     """Of how many problems in a step the rollouts are stored; all by default."""
 
     def _algorithm_normalizer(self) -> Normalizer:
         return "sequence" if self.algorithm == "grpo" else "constant"
-
-    def draws(self, available: int) -> int:
-        if self.tokens and not (self.steps or self.epochs):
-            # An upper bound, as every problem costs at least one token.
-            return self.tokens
-        return super().draws(available)
 
     @model_validator(mode="before")
     @classmethod
@@ -62,7 +51,7 @@ class RLConfig(RolloutConfig, PPOConfig):
         return {**values, "steps": 500} if unstated else values
 
 
-class RLLoop(Loop):
+class RLLoop(BudgetedLoop):
     config: RLConfig
 
     def __init__(
@@ -75,9 +64,8 @@ class RLLoop(Loop):
         sampled_before: int = 0,
         demonstrations: Demonstrations | None = None,
     ) -> None:
-        """`sampled_before` is earlier stages' tokens that count against the budget."""
-        super().__init__(model, problems, config, context, kl=bool(config.kl))
         prompter, self.rollouts_an_item = context.prompter, config.rollouts
+        super().__init__(model, problems, config, context, sampled_before, bool(config.kl))
         self.lookahead = Lookahead(self.engine) if config.staleness else None
         writer = Writer(self.lookahead or self.engine, prompter, config.temperature, config.top_p)
         self.method = make_method(writer)
@@ -95,30 +83,24 @@ class RLLoop(Loop):
             demonstrations=demonstrations,
             kl=config.kl,
         )
-        most = config.batch * config.rollouts * prompter.format.max_tokens
-        self.budget = TokenBudget((config.tokens or 0) - sampled_before, first_cost=most)
         self.monitors = [
             NoReward(list(self.rl_step.rewards)),
             NoSignal(self.journals["trajectories"].path, bool(config.imitation)),
             RewardCollapse(config.batch),
         ]
 
-    @property
-    def steps(self) -> int:
-        return min(super().steps, self.budget.steps) if self.config.tokens else super().steps
-
     def step(self, batch: Sequence[Problem], step: int, lr: float) -> tuple[Metrics, list[Metrics]]:
-        config, seed, before = self.config, self.context.seed, self._token_counts()
+        config, seed, before = self.config, self.context.seed, self.count_tokens()
         turns = range((step - 1) * config.resample + 1, step * config.resample + 1)
         spares = [batch_for(self.items, config.batch, n, derive_seed(seed, "spare")) for n in turns]
         ahead = range(step + 1, min(step + config.staleness, self.steps) + 1)
         later = [Batch(self.batch(n), (seed, n)) for n in ahead]
         self.rl_step.timer.seconds.clear()
         version = self.policy.optimizer.updates
-        rate = cache(lambda: self._learning_rate(step, _cost(self._spent_since(before)), lr))
+        rate = cache(lambda: self.learning_rate(step, _cost(self.spent_since(before)), lr))
         groups, update = self.rl_step(Batch(batch, (seed, step), spares, later), rate)
 
-        tokens = self._spent_since(before)
+        tokens = self.spent_since(before)
         self.budget.costs.append(_cost(tokens))
         tokens.pop("ahead", None)
         tokens["trained"] = update.pop("trained_tokens")
@@ -139,11 +121,11 @@ class RLLoop(Loop):
     def state(self) -> dict[str, Any]:
         ahead = ranks.gather(self.lookahead.state()) if self.lookahead else []
         spans = [span for own in ahead for span in own]
-        return {"method": self.method.state(), "sampled": self.budget.costs, "ahead": spans}
+        return super().state() | {"method": self.method.state(), "ahead": spans}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.method.restore(state["method"])
-        self.budget.costs = state["sampled"]
+        super().restore(state)
         if self.lookahead:
             self.lookahead.restore(state["ahead"], ranks.shard(range(self.config.batch)))
 
@@ -152,8 +134,6 @@ class RLLoop(Loop):
         return super().results() | {
             **self.method.finish(),
             **({"collapse": fall._asdict()} if fall else {}),
-            "trajectories": f"{self.context.folder.name}/trajectories.jsonl",
-            "sampled_tokens": sum(step["tokens"]["sampled"] for step in steps),
             "no_signal": fmean(step["no_signal"] for step in steps),
         }
 
@@ -193,22 +173,8 @@ class RLLoop(Loop):
         gathered = ranks.gather_in_order(own, everywhere=False)
         return [record for group in gathered for record in group]
 
-    def _learning_rate(self, step: int, cost: int, by_steps: float) -> float:
-        """The learning rate, scheduled by tokens or by steps, whichever will run out first."""
-        config, steps = self.config, super().steps
-        if not config.tokens:
-            return by_steps
-        if (config.steps or config.epochs) and step / steps >= self.budget.share_after(cost):
-            return learning_rate(config, step, steps)
-        return self.budget.learning_rate(config, cost)
-
-    def _spent_since(self, before: Mapping[str, int]) -> dict[str, int]:
-        counts = ranks.gather({name: n - before[name] for name, n in self._token_counts().items()})
-        return {name: sum(each[name] for each in counts) for name in before}
-
-    def _token_counts(self) -> dict[str, int]:
-        counts = self.engine.token_counts()
-        counts["trainer_computed"] = self.policy.logprob_model.computed_tokens
+    def count_tokens(self) -> dict[str, int]:
+        counts = super().count_tokens()
         if self.lookahead:
             counts |= {"ahead": self.lookahead.tokens, "discarded": self.lookahead.discarded_tokens}
         return counts

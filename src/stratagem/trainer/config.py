@@ -48,6 +48,8 @@ class TrainConfig(Config):
     """How many of the newest the stage keeps once it has finished. Growing it needs one."""
     validate_every: int | None = Field(default=None, ge=1)
     """Steps between validations. By default they take about a twelfth of the stage's work."""
+    patience: int | None = Field(default=None, ge=1)
+    """The stage ends after this many validations in a row that do not beat its best so far."""
     keep: Literal["best", "last"] = "best"
     """Whose weights the stage hands on: the best on validation, its start included, or the last."""
 

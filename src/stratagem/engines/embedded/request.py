@@ -20,9 +20,9 @@ class Request:
         """`begun` is the unfinished span that an earlier request for the same thing gave."""
         self.context = context_ids(context)
         injected = context_ids(takewhile(lambda span: not span.sampled, context))
-        # What the rollouts of a group have in common. The last token is left to each of them,
-        # as running it gives the first logits.
-        self.prefix = injected[:-1]
+        # What the rollouts of a group, or of many problems, have in common. The last token is
+        # left to each of them, as running it gives the first logits.
+        self.prefix = injected[: context[0].common_length or -1] if context else ()
         self.continues = len(injected) < len(self.context)
         self.params = params
         self.images = context[0].images if context else None

@@ -1,0 +1,156 @@
+"""`teach`: writes the recipe that suits a task and this machine, and runs it."""
+
+import logging
+import math
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from stratagem.core.config import flatten
+from stratagem.core.errors import StratagemError
+from stratagem.core.formats import FORMAT
+from stratagem.core.launch import launched_ranks
+from stratagem.core.problem import Problem
+from stratagem.models.devices import EngineConfig
+from stratagem.models.loading import empty_model
+from stratagem.runs.folder import RunFolder
+from stratagem.runs.memory import parameters
+from stratagem.runs.origin import find_origin
+from stratagem.runs.run import run
+from stratagem.runs.settings import ModelSettings, read_settings
+from stratagem.runs.sources import Sources
+from stratagem.runs.task import Task, describe_task
+from stratagem.stages.base import Callback
+from stratagem.verifiers import Grader
+
+logger = logging.getLogger(__name__)
+
+_FEWEST_PROBLEMS = 10
+_MOST_HELD_OUT_TEST = 300
+# Sampled tokens times parameters, for each core or GPU.
+_WORK_FOR_A_CORE, _WORK_FOR_A_GPU = 30_000 * 350e6, 2_000_000 * 1.5e9
+_LEAST_TOKENS = 30_000
+_RACE_SHARE, _ROUNDS_SHARE = 0.25, 0.85
+# Operations for each parameter and sampled token, with its prompt and its training, at the share of
+# a large matrix product's speed that a run reaches.
+_OPERATIONS = 14
+
+
+def teach(
+    model: Any,
+    data: Any,
+    out: str | Path,
+    *,
+    test: Any = None,
+    examples: Any = None,
+    teacher: str | None = None,
+    tokens: int | None = None,
+    tokenizer: Any = None,
+    overrides: Mapping[str, Any] | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> dict[str, Any]:
+    """Improve a model on a task, in the run folder `out`, or resume there.
+
+    `test` is held out of `data` if it is not given. `tokens` is the budget of sampled tokens.
+    `overrides` maps dotted keys of the recipe to values. Returns what `summary.json` holds.
+    """
+    overrides, folder = dict(overrides or {}), RunFolder(Path(out))
+    own = {
+        k: v for k, v in flatten(overrides).items() if k.startswith(("prompt.", "engine.", "seed"))
+    }
+    settings, origin = read_settings(ModelSettings, {}, own), find_origin(model, tokenizer)
+    if origin.endpoint:
+        raise StratagemError(
+            "An endpoint cannot be trained. Give --model a hub id or a folder; an endpoint can be "
+            "the --teacher."
+        )
+    if tokens is not None and tokens < 1:
+        raise StratagemError(f"--tokens is {tokens}. Give the number of tokens to sample.")
+    prompter = origin.prompter(origin.prompt_with(settings.prompt), settings.engine)
+    with Grader() as grader:
+        sources = Sources(prompter, grader, settings.seed)
+        problems = sources.for_training(data, quiet=True).kept
+        worked = [] if examples is None else sources.for_teaching(examples, ()).kept
+    _check_data(problems, examples, worked)
+    task = describe_task(problems, worked, prompter)
+    size = parameters(origin.model or empty_model(origin.weights, settings.engine))
+    begun = folder.summary()["recipe"]["stages"].get("rounds", {}) if folder.has_work() else {}
+    # A run that resumes on another machine keeps its budget.
+    stored = begun.get("tokens") and round(begun["tokens"] / _ROUNDS_SHARE)
+    tokens = tokens or stored or _default_tokens(size, settings.engine)
+    recipe = _write_recipe(task, len(problems), tokens, has_test=test is not None)
+    recipe["data"] |= {"train": data} | ({} if test is None else {"eval": test})
+    given = {"examples": examples, "teacher": teacher}
+    recipe["stages"]["race"] |= {key: value for key, value in given.items() if value is not None}
+    if not begun:
+        minutes = _estimate_seconds(size, tokens, settings.engine) / 60
+        logger.info(
+            "The task is taken to be %s. With a budget of %s sampled tokens, that takes about %s "
+            "here%s. The same command resumes.",
+            *(task.description, f"{tokens:,}", _in_words(minutes)),
+            ", and the teacher's time comes on top" * bool(teacher),
+        )
+    return run(recipe, out, overrides, model=model, tokenizer=tokenizer, callbacks=callbacks)
+
+
+def _check_data(problems: Sequence[Problem], examples: Any, worked: Sequence[Problem]) -> None:
+    if len(problems) < _FEWEST_PROBLEMS:
+        raise StratagemError(
+            f"There are only {len(problems)} usable problems. Give at least {_FEWEST_PROBLEMS}, "
+            "and a few hundred if you can."
+        )
+    if examples is not None and not any(each.solution for each in worked):
+        raise StratagemError(
+            "No row of --examples has a worked solution. Add a `solution` column, or name yours "
+            "with ::solution=COLUMN."
+        )
+
+
+def _write_recipe(task: Task, problems: int, tokens: int, has_test: bool) -> dict[str, Any]:
+    race: dict[str, Any] = {"kind": "race", "tokens": math.ceil(_RACE_SHARE * tokens)}
+    rounds: dict[str, Any] = {"kind": "rounds", "tokens": math.ceil(_ROUNDS_SHARE * tokens)}
+    rl: dict[str, Any] = {"kind": "rl", "method": "plain", "tokens": tokens, "patience": 1}
+    rl |= {"batch": 12, "rollouts": 4, "lr": 3e-5, "schedule": "constant", "lora": {"rank": 16}}
+    data = {} if has_test else {"held_out_test": min(problems // 5, _MOST_HELD_OUT_TEST)}
+    stages = {"before": {"kind": "eval"}, "race": race, "rounds": rounds, "rl": rl}
+    if task.form in ("labels", "json"):
+        # The gold answer is the whole reply, so there is nothing to sample for.
+        race["guides"] = ["answers"]
+        rounds |= {"mini_batch": 16, "lr": 4e-4, "micro_batch_tokens": 2048}
+        del stages["rl"]
+    stages["after"] = {"kind": "eval"}
+    return {"format": FORMAT, "data": data, "prompt": task.prompt, "stages": stages}
+
+
+def _default_tokens(size: int, engine: EngineConfig) -> int:
+    """About half an hour's worth. It follows from the machine's size and not from a timing, so that
+    the same command gives the same run."""
+    on_cpu = engine.torch_device().type != "cuda"
+    work = (
+        _WORK_FOR_A_CORE * (os.cpu_count() or 1) if on_cpu else _WORK_FOR_A_GPU * launched_ranks()
+    )
+    return max(int(round(min(work / size, 2_000_000 * launched_ranks()), -4)), _LEAST_TOKENS)
+
+
+def _estimate_seconds(size: int, tokens: int, engine: EngineConfig) -> float:
+    """From the speed of a matrix product. Evaluations and validations add about half the budget."""
+    matrix = torch.ones(1024, 1024, dtype=engine.torch_dtype(), device=engine.torch_device())
+    times = []
+    for _ in range(4):
+        started = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        times.append(time.perf_counter() - started)
+    speed = 2 * 1024**3 / min(times) * launched_ranks()
+    return _OPERATIONS * size * 1.5 * tokens / speed
+
+
+def _in_words(minutes: float) -> str:
+    return (
+        f"{minutes / 60:.0f} hours"
+        if minutes > 110
+        else f"{max(round(minutes / 5) * 5, 5)} minutes"
+    )

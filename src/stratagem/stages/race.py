@@ -1,0 +1,316 @@
+"""The race stage: finds the guide under which the model does best on each kind of problem."""
+
+import gc
+import logging
+from collections.abc import Iterable, Mapping, Sequence, Set
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from stratagem.core import ranks
+from stratagem.core.config import OneOrMore
+from stratagem.core.files import Journal, write_text
+from stratagem.core.problem import Problem
+from stratagem.core.progress import progress
+from stratagem.core.prompts import Prompter, PromptFormat
+from stratagem.core.seeds import derive_seed, fingerprint
+from stratagem.core.tasks import all_of, run_sync
+from stratagem.core.wording import worded
+from stratagem.methods.rollouts import roll_out
+from stratagem.methods.solutions import worked_solution
+from stratagem.methods.templaterl.library import STARTER
+from stratagem.methods.templaterl.library_file import load_library
+from stratagem.models.devices import EngineConfig
+from stratagem.stages.base import (
+    Artifact,
+    Artifacts,
+    Data,
+    LoadedModel,
+    Needs,
+    Results,
+    Source,
+    Stage,
+    StageContext,
+)
+from stratagem.stages.data_order import batch_for
+from stratagem.teaching.guides import (
+    BUILT_IN,
+    GuideChoice,
+    GuideFile,
+    WorkedExample,
+    bare_answer,
+    read_guides,
+)
+from stratagem.teaching.kinds import find_kinds, find_nearest, sort_into_kinds
+from stratagem.teaching.race import HEAT, SOLVED, Entry, KindRace, Record, is_clean, pick_examples
+from stratagem.teaching.teacher import Question, Teacher
+from stratagem.verifiers.custom import verification
+
+logger = logging.getLogger(__name__)
+
+_ANSWERS_SHOWN = 4
+_ASKED_FOR_EACH_EXAMPLE = 2
+_WEAK, _LOST, _HOPELESS = 0.5, 0.25, 0.05
+
+
+class RaceStage(Stage):
+    kind: Literal["race"] = "race"
+    guides: OneOrMore[str] = BUILT_IN
+    """Those that may enter: built-in ones, and `module:name` of a Guide class."""
+    examples: Source = None
+    """Worked examples. Without any, they are taken from the solutions in data.train."""
+    teacher: str | None = None
+    """A model or an endpoint that writes worked examples and solutions."""
+    teacher_problems: int = Field(default=16, ge=0)
+    """How many more problems it solves, in a simpler way, of each kind that stays weak."""
+    shown: int = Field(default=2, ge=1)
+    """Worked examples in a prompt."""
+    problems: int = Field(default=18, ge=HEAT)
+    """The most problems of a kind that a guide answers."""
+    tokens: int | None = Field(default=None, ge=1)
+    """No further heat begins once this many tokens have been sampled."""
+    file: str | None = None
+    """Take the guides from this file in place of a race."""
+
+    def needs(self, made: Set[Artifact]) -> Needs:
+        data = {"data": Data()}
+        if self.examples is not None:
+            data["examples"] = Data(self.examples, answers=False, replies=True)
+        return Needs(data=data, makes={"guides"}, model=not self.file, alone=[self.teacher])
+
+    def check(
+        self, name: str, made: Set[Artifact], prompter: Prompter, engine: EngineConfig
+    ) -> None:
+        choices = [GuideChoice(guide=each) for each in self.guides if each != "templates"]
+        for choice in read_guides(Path(self.file)).kinds.values() if self.file else choices:
+            choice.make(STARTER if "library" in made else None)
+
+    def most_tokens(self, prompt: PromptFormat, problems: Sequence[Problem]) -> int:
+        rollouts = len(find_kinds(problems)) * (len(self.guides) + 1) * self.problems
+        return 0 if self.file else rollouts * prompt.most_tokens
+
+    def run(self, context: StageContext, inputs: Artifacts) -> Results:
+        race = _Race(self, context, inputs)
+        guides = read_guides(Path(self.file)) if self.file else race.run()
+        ranks.on_rank_zero(lambda: write_text(context.folder / "guides.toml", guides.text()))
+        return {
+            **{key: f"{context.folder.name}/{name}" for key, name in _FILES.items()},
+            "kinds": {
+                name: each.model_dump(mode="json", include={"guide", "race"})
+                for name, each in guides.kinds.items()
+            },
+            "sampled_tokens": race.tokens,
+            **({"teacher_tokens": race.teacher.tokens} if race.teacher else {}),
+        }
+
+
+_FILES = {"guides": "guides.toml", "heats": "heats.jsonl", "solutions": "teacher.jsonl"}
+
+
+class _Race:
+    """Runs all kinds' races side by side, so that each heat is one batch for the engine."""
+
+    def __init__(self, config: RaceStage, context: StageContext, inputs: Artifacts) -> None:
+        self.config, self.context, self.inputs = config, context, inputs
+        self.library = load_library(inputs.library) if inputs.library.exists() else None
+        self.journal, self.tokens = Journal(context.folder / _FILES["heats"]), 0
+        ranks.on_rank_zero(self.journal.repair)
+        self.heats = {each["heat"]: each["rollouts"] for each in self.journal}
+        self.student: LoadedModel | None = None
+        self.teacher = None
+        if config.teacher and "teacher" in config.guides and not config.file:
+            load = partial(self._load_teacher, config.teacher)
+            journal = context.folder / _FILES["solutions"]
+            self.teacher = Teacher(
+                load, config.teacher, context.prompter.instruction, context.grader, journal
+            )
+
+    def run(self) -> GuideFile:
+        given = self.inputs.problems["data"]
+        problems = batch_for(given, len(given), 1, derive_seed(self.context.seed, "race"))
+        typical = find_kinds(problems)
+        self.kinds = sort_into_kinds(problems, typical)
+        # A kind's first problems are raced on. Its examples come from its last.
+        races = [
+            KindRace(name, own[: min(self.config.problems, -(-len(own) // 2))])
+            for name, own in self.kinds.items()
+        ]
+        try:
+            self._enter_first(races)
+            if any(len(race.guides) > 1 for race in races):
+                self._run_heats(races)
+        finally:
+            self._unload_student()
+        return GuideFile(
+            kinds={race.name: self._choose(race, typical.get(race.name, ())) for race in races}
+        )
+
+    def _run_heats(self, races: Sequence[KindRace]) -> None:
+        self._heat(races, HEAT)
+        for race in (race for race in races if race.accuracy(race.leader) < SOLVED):
+            self._enter_cheap_guides(race)
+        self._heat(races, HEAT)
+        self._enter_own_examples(race for race in races if race.accuracy(race.leader) < SOLVED)
+        self._ask_for_simpler([race for race in races if race.accuracy(race.leader) < _WEAK])
+        self._heat(races, HEAT)
+        for number, problems in enumerate(range(2 * HEAT, self.config.problems + 1, HEAT)):
+            if self.tokens >= (self.config.tokens or self.tokens + 1):
+                break
+            for race in races:
+                race.drop_losers(most=2 if number else 3)
+            self._heat([race for race in races if len(race.running) > 1], problems)
+
+    def _enter(self, race: KindRace, guide: str, **keys: Any) -> None:
+        if guide in self.config.guides and all(keys.values()):
+            race.enter(guide, GuideChoice(guide=guide, **keys))
+
+    def _enter_first(self, races: Sequence[KindRace]) -> None:
+        config, worked = self.config, {}
+        if self.teacher:
+            count = config.shown * _ASKED_FOR_EACH_EXAMPLE
+            worked = self._ask(
+                {race.name: list(map(Question, self._spare(race)[:count])) for race in races}
+            )
+        for race in races:
+            self._enter(race, "examples", examples=self._find_examples(race))
+            self._enter(
+                race, "teacher", examples=pick_examples(worked.get(race.name, []), config.shown)
+            )
+            for name in (
+                *(["templates"] if self.library else []),
+                *(g for g in config.guides if ":" in g),
+                "none",
+            ):
+                self._enter(race, name)
+            if not race.guides:
+                self._enter_cheap_guides(race)
+            if not race.guides:
+                race.enter("none", GuideChoice())
+
+    def _enter_cheap_guides(self, race: KindRace) -> None:
+        if "steps" not in race.guides:
+            self._enter(race, "steps", instruction=worded("step-by-step"))
+        if "answers" not in race.guides:
+            self._enter(race, "answers", examples=self._show_answers(race))
+
+    def _enter_own_examples(self, races: Iterable[KindRace]) -> None:
+        for race in races:
+            own = [each for name in ("steps", "none") for each in race.records.get(name, ())]
+            examples = pick_examples(own, self.config.shown)
+            if len(examples) == self.config.shown and "examples" not in race.guides:
+                self._enter(race, "own", examples=examples)
+
+    def _ask_for_simpler(self, races: Sequence[KindRace]) -> None:
+        """Show the teacher a mistake in each weak kind, and race its simpler method."""
+        if not (self.teacher and "simpler" in self.config.guides):
+            return
+        count = self.config.teacher_problems
+        asked = {
+            race.name: [
+                Question(each, race.failure()) for each in self._spare(race)[-count:] if count
+            ]
+            for race in races
+        }
+        for race, records in zip(races, self._ask(asked).values(), strict=True):
+            self._enter(race, "simpler", examples=pick_examples(records, self.config.shown))
+
+    def _ask(self, questions: Mapping[str, Sequence[Question]]) -> dict[str, list[Record]]:
+        assert self.teacher
+        answers = iter(self.teacher.ask([each for own in questions.values() for each in own]))
+        return {kind: [next(answers) for _ in own] for kind, own in questions.items()}
+
+    def _spare(self, race: KindRace) -> list[Problem]:
+        """The problems of a kind that are not raced on."""
+        return self.kinds[race.name][len(race.problems) :]
+
+    def _find_examples(self, race: KindRace) -> tuple[WorkedExample, ...]:
+        """The user's examples of this kind, or else those that are worded most like it."""
+        given = [p for p in self.inputs.problems.get("examples") or self._spare(race) if p.solution]
+        if not (own := [each for each in given if each.kind == race.name]) and given:
+            questions = " ".join(problem.question[:100] for problem in race.problems)
+            [nearest] = find_nearest([questions], [p.question for p in given], self.config.shown)
+            own = [given[at] for at in nearest]
+        shown = own[: self.config.shown]
+        return tuple(
+            WorkedExample(question=p.statement(), solution=worked_solution(p)) for p in shown
+        )
+
+    def _show_answers(self, race: KindRace) -> tuple[WorkedExample, ...]:
+        """Bare answers as examples, if the verifier takes a bare answer."""
+        problems = (self._spare(race) or race.problems)[:_ANSWERS_SHOWN]
+        replies = [(each, bare_answer(each, self.context.prompter)) for each in problems]
+        return tuple(
+            WorkedExample(question=problem.statement(), solution=reply)
+            for problem, reply in replies
+            if reply and self.context.grader.grade(problem, reply).correct
+        )
+
+    def _heat(self, races: Sequence[KindRace], problems: int) -> None:
+        """Bring every guide that is still in up to this many problems. A heat is stored whole."""
+        by_name = {race.name: race for race in races}
+        if not (entries := [entry for race in races for entry in race.entries(problems)]):
+            return
+        choices = [by_name[each.kind].guides[each.guide] for each in entries]
+        posed = [(each.problem.key, verification(each.problem)) for each in entries]
+        key = fingerprint(self.context.weights, self.context.prompter.format, choices, posed)
+        if key not in self.heats:
+            self.heats[key] = self._sample(entries, choices)
+            ranks.on_rank_zero(
+                lambda: self.journal.append([{"heat": key, "rollouts": self.heats[key]}])
+            )
+        for entry, record in zip(entries, self.heats[key], strict=True):
+            by_name[entry.kind].records[entry.guide].append(record)
+            self.tokens += record["tokens"]
+
+    def _sample(self, entries: Sequence[Entry], choices: Sequence[GuideChoice]) -> list[Record]:
+        if not self.student:
+            # The teacher holds reference cycles, and the student needs its memory.
+            gc.collect()
+        self.student = student = self.student or self.inputs.model.load()
+        own = ranks.shard(list(zip(entries, choices, strict=True)))
+        with progress(self.context.folder.name, len(own)) as advance:
+
+            async def answer(entry: Entry, choice: GuideChoice) -> Record:
+                writing = choice.make(self.library).rollout(
+                    student.writer(), entry.problem.blind(), 0
+                )
+                done = await roll_out(entry.problem, writing, self.context.grader)
+                advance()
+                said = {"reply": done.trajectory.reply, "tokens": done.trajectory.sampled_tokens}
+                entered = {"key": entry.problem.key, "kind": entry.kind, "guide": entry.guide}
+                return done.record() | said | entered
+
+            records = run_sync(all_of(answer(*each) for each in own))
+        # A resumed race has an empty cache here, and must compute the same.
+        student.engine.release()
+        return ranks.gather_in_order(records)
+
+    def _choose(self, race: KindRace, questions: Sequence[str]) -> GuideChoice:
+        winner = race.leader
+        accuracy, raced = race.accuracy(winner), bool(race.records[winner])
+        has_solutions = any(each.solution for each in self.kinds[race.name])
+        keys = {each.key for each in self.kinds[race.name]}
+        taught = [
+            is_clean(r)
+            for r in (self.teacher.records.values() if self.teacher else ())
+            if r["key"] in keys
+        ]
+        lost = (accuracy < _LOST and has_solutions) or (accuracy < _WEAK and any(taught))
+        if raced and accuracy < _HOPELESS and not lost and "answers" in race.guides:
+            # With no right rollout to learn from, the gold answers are all that there is.
+            winner = "answers"
+        return race.guides[winner].but(
+            given_solutions=raced and lost, race=race.scores(), questions=tuple(questions)
+        )
+
+    def _load_teacher(self, name: str) -> LoadedModel:
+        self._unload_student()
+        return self.inputs.model.load_helper(name, alone=True)
+
+    def _unload_student(self) -> None:
+        if self.student:
+            self.student.engine.close()
+        self.student = None
+        gc.collect()

@@ -1,0 +1,296 @@
+"""The rounds stage: samples under each kind's guide, and trains on the verified rollouts after the
+bare prompt, so that the gain stays when the guide is taken away."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import replace
+from functools import cached_property
+from random import Random
+from statistics import fmean
+from typing import Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from stratagem.core import ranks
+from stratagem.core.files import Journal, write_text
+from stratagem.core.problem import Problem
+from stratagem.core.progress import Stopwatch
+from stratagem.core.prompts import PromptFormat
+from stratagem.core.seeds import derive_seed
+from stratagem.core.tasks import all_of
+from stratagem.core.training import Metrics, TrainingSample
+from stratagem.core.trajectory import Span
+from stratagem.methods.plain import begin_chain
+from stratagem.methods.solutions import skip_thought, teach, teach_solution
+from stratagem.methods.templaterl.library_file import load_library
+from stratagem.methods.writer import Writer
+from stratagem.rl.imitation import imitate
+from stratagem.stages.base import Artifact, Artifacts, Data, Needs, StageContext
+from stratagem.stages.budgeted_loop import BudgetConfig, BudgetedLoop
+from stratagem.stages.data_order import batch_for
+from stratagem.stages.loop import Loop, load_for_training
+from stratagem.stages.training import TrainingStage
+from stratagem.teaching.anchors import choose_anchors
+from stratagem.teaching.curriculum import Curriculum, Try, attempt
+from stratagem.teaching.guides import WORKED, GuideChoice, bare_answer, read_guides
+from stratagem.teaching.kinds import sort_into_kinds
+from stratagem.teaching.race import is_clean
+from stratagem.trainer.config import LoraConfig, LossConfig
+from stratagem.trainer.trainer import Trainer
+
+_ANCHOR_TOKENS = 96
+
+
+class RoundsStage(BudgetConfig, TrainingStage):
+    kind: Literal["rounds"] = "rounds"
+    epochs: float | None = Field(default=4, gt=0)
+    batch: int = Field(default=64, ge=1)
+    lr: float = Field(default=3e-4, ge=0)
+    lora: LoraConfig = LoraConfig(rank=16)
+    mini_batch: int = Field(default=8, ge=1)
+    """Rollouts in an update."""
+    retries: int = Field(default=4, ge=0)
+    """The most sampled tries at a problem whose greedy one fails."""
+    temperature: float = Field(default=0.9, gt=0)
+    """For those."""
+    rehearsal: float = Field(default=0.3, ge=0, le=1)
+    """The share that is trained on of the problems that the model solves unguided, at once."""
+    anchors: int = Field(default=48, ge=0)
+    """How many prompts outside the task the first model answers."""
+    anchor_share: float = Field(default=0.15, ge=0)
+    """How many of those replies a round trains on, for each of its problems."""
+
+    def needs(self, made: Set[Artifact]) -> Needs:
+        return Needs(data={"data": Data()}, takes={"guides"}, makes={"model", "trajectories"})
+
+    def most_tokens(self, prompt: PromptFormat, problems: Sequence[Problem]) -> int:
+        each, anchors = (1 + self.retries) * prompt.most_tokens, self.anchors * _ANCHOR_TOKENS
+        total = self.draws(len(problems)) * each
+        return anchors + (min(total, self.tokens + self.batch * each) if self.tokens else total)
+
+    def make_loop(self, context: StageContext, inputs: Artifacts) -> Loop:
+        loop = RoundsLoop(load_for_training(self, context), self, context, inputs)
+        loop.validation = self.make_validation(context, inputs)
+        return loop
+
+
+class _Lesson(NamedTuple):
+    """A reply to train on: a rollout's spans, with any guide's prompt, or a text that was given."""
+
+    problem: Problem
+    reply: Sequence[Span] | str
+    source: str
+
+
+class RoundsLoop(BudgetedLoop):
+    config: RoundsStage
+
+    def __init__(
+        self, model: Any, config: RoundsStage, context: StageContext, inputs: Artifacts
+    ) -> None:
+        problems, earlier = inputs.problems["data"], inputs.earlier.values()
+        spent = sum(
+            each.get("sampled_tokens", 0) for each in earlier if each["kind"] in ("race", "rounds")
+        )
+        super().__init__(model, problems, config, context, spent)
+        self.inputs, self.timer = inputs, Stopwatch()
+        stored = read_guides(inputs.files("guides")[-1]).kinds
+        self.kinds = sort_into_kinds(
+            problems, {kind: each.questions for kind, each in stored.items()}
+        )
+        self.choices = {kind: stored.get(kind, GuideChoice()) for kind in self.kinds}
+        library = load_library(inputs.library) if inputs.library.exists() else None
+        self.guides = {kind: choice.make(library) for kind, choice in self.choices.items()}
+        self.curriculum = Curriculum(self.kinds, context.seed)
+        self.trainer = Trainer(
+            self.policy, LossConfig(normalize="token", mini_batch=config.mini_batch)
+        )
+        taught = (each for file in inputs.files("solutions") for each in Journal(file))
+        self.teacher_solutions = {
+            each["key"]: each["reply"].strip() for each in taught if is_clean(each)
+        }
+
+    def batch(self, step: int) -> list[tuple[str, Problem]]:
+        return self.curriculum.draw(len(super().batch(step)), step)
+
+    def step(
+        self, batch: Sequence[tuple[str, Problem]], step: int, lr: float
+    ) -> tuple[Metrics, list[Metrics]]:
+        self.timer.seconds.clear()
+        before, seed = self.count_tokens(), derive_seed(self.context.seed, step)
+        with self.timer("sample"):
+            self.engine.update_weights(self.policy, self.policy.optimizer.updates)
+            anchors = (
+                batch_for(self.anchors, round(self.config.anchor_share * len(batch)), step, seed=0)
+                if self.anchors
+                else []
+            )
+            own = ranks.shard(list(enumerate(batch)))
+            tries = self.stop.run(
+                all_of(self._attempt(*each, derive_seed(seed, at)) for at, each in own)
+            )
+            self.engine.release()
+        records = ranks.gather_in_order([[_record(each) for each in own] for own in tries])
+        lessons = [
+            *self._choose_lessons(batch, records, seed),
+            *self._given_lessons(step),
+            *anchors,
+        ]
+        Random(seed).shuffle(lessons)
+        self.curriculum.learn(
+            [self._outcome(kind, own) for (kind, _), own in zip(batch, records, strict=True)]
+        )
+
+        mine = set(ranks.shard(range(len(lessons))))
+        groups = [[self._to_sample(each)] if at in mine else [] for at, each in enumerate(lessons)]
+        cost = self.spent_since(before)["sampled"]
+        rate = self.learning_rate(step, cost, lr)
+        update = self.trainer.train_step(groups or [[]], rate)
+        self.budget.costs.append(cost)
+        return {
+            "lr": rate,
+            **_describe(records),
+            "lessons": {
+                name: sum(each.source == name for each in lessons)
+                for name in sorted({each.source for each in lessons})
+            },
+            **{key: update[key] for key in ("loss", "grad_norm", "skipped_updates")},
+            "tokens": self.spent_since(before) | {"trained": update["trained_tokens"]},
+            "seconds": {
+                "sample": round(self.timer.seconds["sample"], 3),
+                "update": round(update["seconds"], 3),
+            },
+        }, [record for own in records for record in own]
+
+    def note(self, metrics: Metrics) -> str:
+        solved = f"solved {metrics['solved']:.0%}, " if "solved" in metrics else ""
+        return f"{solved}loss {metrics['loss'] or 0:.3f}"
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"curriculum": self.curriculum.state()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self.curriculum.restore(state["curriculum"])
+
+    @cached_property
+    def anchors(self) -> list[_Lesson]:
+        """Sampled before the first update, and then kept in the stage's folder."""
+        problems = choose_anchors(self.items, self.config.anchors, self.context.seed)
+        journal = Journal(self.context.folder / "anchors.jsonl")
+        if not self.history:
+            prompter = self.context.prompter.but(max_tokens=_ANCHOR_TOKENS)
+            writer = Writer(self.engine, prompter, 0.0)
+            written = self.stop.run(
+                all_of(writer.step(begin_chain(writer, p), 0) for p in ranks.shard(problems))
+            )
+            lines = ranks.gather_in_order([json.dumps(each.record()) + "\n" for each in written])
+            ranks.on_rank_zero(lambda: write_text(journal.path, "".join(lines)))
+        replies = ranks.on_rank_zero(lambda: list(journal))
+        return [
+            _Lesson(p, _spans(record), "anchor")
+            for p, record in zip(problems, replies, strict=True)
+        ]
+
+    async def _attempt(self, kind: str, problem: Problem, seed: int) -> list[Try]:
+        if self.choices[kind].guide == "answers":
+            return []
+        writer = Writer(self.engine, self.context.prompter, self.config.temperature, top_p=0.95)
+        guided = self.curriculum.is_guided(kind)
+        return await attempt(
+            problem,
+            self.guides[kind],
+            guided,
+            writer,
+            self.context.grader,
+            self.config.retries,
+            seed,
+        )
+
+    def _choose_lessons(
+        self, batch: Sequence[tuple[str, Problem]], records: Sequence[Sequence[Metrics]], seed: int
+    ) -> Iterator[_Lesson]:
+        """For each problem, its first right rollout, or else a reply that was given."""
+        random = Random(derive_seed(seed, "rehearsal"))
+        for (kind, problem), tries in zip(batch, records, strict=True):
+            right = next(filter(is_clean, tries), None)
+            if right and right is tries[0] and not right["guided"]:
+                if random.random() < self.config.rehearsal:
+                    yield _Lesson(problem, _spans(right), "rehearsed")
+            elif right:
+                yield _Lesson(problem, _spans(right), "guided" if right["guided"] else "retried")
+            elif not tries and (answer := bare_answer(problem, self.context.prompter)):
+                yield _Lesson(problem, answer, "answer")
+            elif self.choices[kind].given_solutions and problem.solution:
+                yield _Lesson(problem, "", "solution")
+
+    def _given_lessons(self, step: int) -> Iterator[_Lesson]:
+        """The winners' right rollouts of the race in the first round, and in each round some of the
+        worked examples and the teacher's solutions."""
+        by_key = {problem.key: problem for problem in self.items}
+        heats = (
+            (heat for file in self.inputs.files("heats")[-1:] for heat in Journal(file))
+            if step == 1
+            else ()
+        )
+        for each in (each for heat in heats for each in heat["rollouts"]):
+            choice = self.choices.get(each["kind"], GuideChoice())
+            if (
+                is_clean(each)
+                and each["guide"] == choice.guide != "answers"
+                and each["key"] in by_key
+            ):
+                yield _Lesson(by_key[each["key"]], _spans(each), "raced")
+        for kind, choice in self.choices.items():
+            problems, progress = self.kinds[kind], self.curriculum.progress[kind]
+            if progress.failed < progress.tried / 2:
+                continue
+            blank = replace(problems[0].blind(), choices=(), history=(), images=(), prefill=None)
+            given = [
+                _Lesson(replace(blank, question=e.question), e.solution, "example")
+                for e in choice.examples
+                if choice.guide in WORKED
+            ]
+            if choice.given_solutions:
+                given += [
+                    _Lesson(p, text, "teacher")
+                    for p in problems
+                    if (text := self.teacher_solutions.get(p.key))
+                ]
+            yield from (
+                batch_for(given, min(len(given), 4), step, self.context.seed) if given else ()
+            )
+
+    def _outcome(self, kind: str, tries: Sequence[Metrics]) -> tuple[str, bool, bool]:
+        return kind, bool(tries) and is_clean(tries[0]), not tries or any(map(is_clean, tries))
+
+    def _to_sample(self, lesson: _Lesson) -> TrainingSample:
+        prompter, (problem, reply, _) = self.context.prompter, lesson
+        begun = prompter.begin(problem)
+        if not isinstance(reply, str):
+            spans = [replace(span, temperature=1.0) for span in reply]
+            return imitate(spans, 1.0, prompter.end_of_turn).with_prompt(begun.spans[0])
+        pieces = [*skip_thought(begun, prompter), ("step", reply)]
+        taught = teach(begun, pieces, prompter) if reply else teach_solution(problem, prompter)
+        return TrainingSample.of(taught.spans, ce=1.0)
+
+
+def _record(each: Try) -> Metrics:
+    return each.rollout.record() | {"guided": each.guided, "advantage": 0.0}
+
+
+def _spans(record: Mapping[str, Any]) -> list[Span]:
+    return list(map(Span.from_record, record["spans"]))
+
+
+def _describe(records: Sequence[Sequence[Metrics]]) -> Metrics:
+    """The figures of the problems that were sampled: `accuracy` is that of their first tries."""
+    if not (sampled := [own for own in records if own]):
+        return {}
+    tries = [record for own in sampled for record in own]
+    return {
+        "accuracy": fmean(is_clean(own[0]) for own in sampled),
+        "solved": fmean(any(map(is_clean, own)) for own in sampled),
+        "guided": fmean(each["guided"] for each in tries),
+        "truncated": fmean(each["truncated"] for each in tries),
+    }

@@ -1,0 +1,107 @@
+"""The race of guides: each answers the same problems of a kind, and those that trail drop out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from stratagem.core.problem import Problem
+from stratagem.teaching.guides import BUILT_IN, WORKED, GuideChoice, WorkedExample
+
+Record = dict[str, Any]
+
+HEAT = 6
+"""Problems that each guide still in the race answers at a time."""
+SOLVED = 0.75
+"""A kind whose best guide is right this often needs no further ones."""
+_BEHIND = 3
+
+
+class Entry(NamedTuple):
+    """A problem that a guide has to answer."""
+
+    kind: str
+    guide: str
+    problem: Problem
+
+
+@dataclass
+class KindRace:
+    """The race for one kind. Guides may enter late, and then catch up on the same problems."""
+
+    name: str
+    problems: Sequence[Problem]
+    guides: dict[str, GuideChoice] = field(default_factory=dict)
+    records: dict[str, list[Record]] = field(default_factory=dict)
+    """Each guide's rollouts, in the order of the problems."""
+    out: set[str] = field(default_factory=set)
+
+    def enter(self, name: str, guide: GuideChoice) -> None:
+        self.guides[name], self.records[name] = guide, []
+
+    def entries(self, problems: int) -> list[Entry]:
+        """What the guides that are still in need, to have answered this many problems."""
+        return [
+            Entry(self.name, name, problem)
+            for name in self.running
+            for problem in self._unseen(name)[len(self.records[name]) : problems]
+        ]
+
+    def _unseen(self, name: str) -> list[Problem]:
+        """The problems without those that the guide shows as its examples."""
+        shown = {each.question for each in self.guides[name].examples}
+        return [problem for problem in self.problems if problem.statement() not in shown]
+
+    @property
+    def running(self) -> list[str]:
+        return [name for name in self.guides if name not in self.out]
+
+    @property
+    def leader(self) -> str:
+        """The guide with the best accuracy. Where the model does poorly by itself, worked examples
+        get a start of one problem in twelve: training can improve on a sound method, and not on
+        lucky guesses."""
+        weak = "none" not in self.records or self.accuracy("none") < 0.5
+
+        def rank(name: str) -> tuple[float, int]:
+            start = (name in WORKED and weak and self.accuracy(name) > 0) / 12
+            return self.accuracy(name) + start, -(BUILT_IN.index(name) if name in BUILT_IN else 0)
+
+        return max(self.running, key=rank)
+
+    def accuracy(self, name: str) -> float:
+        return sum(self._right(name)) / max(len(self.records[name]), 1)
+
+    def drop_losers(self, most: int) -> None:
+        """Keep at most `most` guides, and none that is three problems behind the leader."""
+        leader = self.leader
+        others = sorted(set(self.running) - {leader}, key=lambda n: (-self.accuracy(n), n))
+        for place, name in enumerate(others, 2):
+            behind = (self.accuracy(leader) - self.accuracy(name)) * len(self.records[name])
+            if place > most or round(behind) >= _BEHIND or self.accuracy(leader) == 1:
+                self.out.add(name)
+
+    def failure(self) -> Record | None:
+        """One of the leader's wrong rollouts."""
+        return next((each for each in self.records[self.leader] if not is_clean(each)), None)
+
+    def scores(self) -> dict[str, tuple[int, int]]:
+        return {
+            name: (sum(self._right(name)), len(own)) for name, own in self.records.items() if own
+        }
+
+    def _right(self, name: str) -> list[bool]:
+        return list(map(is_clean, self.records[name]))
+
+
+def is_clean(record: Mapping[str, Any]) -> bool:
+    """Whether a stored rollout is right and ended by itself, so that it can be trained on."""
+    return bool(record["status"] == "correct" and not record["truncated"])
+
+
+def pick_examples(records: Sequence[Record], count: int) -> tuple[WorkedExample, ...]:
+    """The shortest right rollouts that show some working."""
+    worked = [each for each in records if is_clean(each) and "\n" in each["reply"].strip()]
+    shortest = sorted(worked, key=lambda each: len(each["reply"]))
+    # The very shortest are often guesses.
+    chosen = shortest[max(len(shortest) - count, 0) // 3 :][:count]
+    return tuple(WorkedExample(question=e["question"], solution=e["reply"].strip()) for e in chosen)
