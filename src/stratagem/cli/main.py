@@ -28,6 +28,7 @@ from stratagem.cli import (
 )
 from stratagem.cli.output import printable
 from stratagem.core.errors import StratagemError
+from stratagem.core.files import TOO_DEEP
 from stratagem.core.launch import is_first_to_report, is_follower, launched_ranks
 from stratagem.core.version import installed_version
 
@@ -96,6 +97,8 @@ def main() -> None:
         sys.exit(app(prog_name="stratagem", standalone_mode=launched_ranks() < 2))
     except StratagemError as error:
         _fail(str(error))
+    except RecursionError:
+        _fail(TOO_DEEP)
     except OSError as error:
         place = f" ({error.filename})" if error.filename else ""
         _fail(

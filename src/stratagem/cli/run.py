@@ -16,6 +16,8 @@ from stratagem.core.errors import StratagemError
 if TYPE_CHECKING:
     from stratagem.runs.forecast import Forecast
 
+_LABELS_SHOWN = 12
+
 
 def run(
     recipe: Annotated[str, typer.Argument(help="A shipped recipe's name, or a TOML file.")],
@@ -145,6 +147,27 @@ def _print_results(results: list[dict[str, Any]]) -> None:
             ["kind", *_titles(results)],
             ([kind, *(_share(r, kind) for r in results)] for kind in kinds),
         )
+    if labels := results[-1].get("by_label"):
+        worst = sorted(labels.items(), key=lambda each: each[1]["accuracy"])[:_LABELS_SHOWN]
+        say()
+        print_table(
+            ["label", *_titles(results), "most often taken for"],
+            (
+                [
+                    label,
+                    *(
+                        f"{r['by_label'][label]['accuracy']:.0%}"
+                        if label in r.get("by_label", ())
+                        else ""
+                        for r in results
+                    ),
+                    next(iter(own["mistaken_for"]), ""),
+                ]
+                for label, own in worst
+            ),
+        )
+        if len(labels) > len(worst):
+            say(f"These are the weakest of {len(labels)} labels. summary.json has them all.")
     for sentence in describe_overlap(results):
         say(sentence)
     for result in filter(plan_report, results):

@@ -9,7 +9,6 @@ import typer
 
 from stratagem.cli.options import Assignments, Budget, LibraryFile, MaxTokens, Model, Strategy
 from stratagem.core.errors import StratagemError
-from stratagem.core.plugins import require
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +31,9 @@ def command(
 ) -> None:
     """Serve an OpenAI-compatible chat endpoint. A request may choose its strategy and budget."""
     for module in ("fastapi", "uvicorn"):
-        require(module, "serve", "The server")
+        from stratagem.core.plugins import require
+
+    require(module, "serve", "The server")
     import uvicorn
 
     from stratagem.runs.overrides import parse_assignments

@@ -38,8 +38,8 @@ class ChatTemplate:
 
     def __init__(self, tokenizer: Any, options: Mapping[str, Any]) -> None:
         self._tokenizer, self._options = tokenizer, options
-        self._source = str(tokenizer.get_chat_template(options.get("chat_template")))
-        self._in_parts: set[str] = set()
+        self.source = str(tokenizer.get_chat_template(options.get("chat_template")))
+        self.in_parts: set[str] = set()
         if not self._shows([_ASKED], _ASKED):
             raise StratagemError(
                 "The model's chat template leaves the question out of the prompt, both as text and "
@@ -48,11 +48,11 @@ class ChatTemplate:
             )
         self._shows([_ASKED, _ANSWERED, _ASKED], _ANSWERED)
         system = {"role": "system", "content": _SYSTEM}
-        self._has_system = self._shows([system, _ASKED], system)
+        self.has_system = self._shows([system, _ASKED], system)
 
     def render(self, messages: list[Any], reply: bool = True) -> str:
         """The chat's text; with `reply`, up to where the model begins to write."""
-        if not self._has_system and len(messages) > 1 and messages[0]["role"] == "system":
+        if not self.has_system and len(messages) > 1 and messages[0]["role"] == "system":
             system, first, *rest = messages
             kept = (
                 [_joined([system, first])]
@@ -81,7 +81,7 @@ class ChatTemplate:
     @cached_property
     def marks(self) -> Marks | None:
         tokens = self._tokenizer.get_added_vocab()
-        marks = model_marks(self._source, tokens, self._around_reasoning())
+        marks = model_marks(self.source, tokens, self._around_reasoning())
         return replace(marks, start="expected") if marks and self._thinks(marks) else marks
 
     def after_reply(self) -> str:
@@ -154,7 +154,7 @@ class ChatTemplate:
                 # Parts that are printed as a Python list have not been read.
                 if message["content"] in text and f"'text': '{message['content']}'" not in text:
                     return True
-            self._in_parts ^= {message["role"]}
+            self.in_parts ^= {message["role"]}
         return False
 
     def _failure(self) -> str:
@@ -166,13 +166,13 @@ class ChatTemplate:
 
     def _apply(self, messages: list[Any], reply: bool, **changes: Any) -> str:
         shaped = [
-            each | {"content": _parts(each["content"])} if each["role"] in self._in_parts else each
+            each | {"content": _parts(each["content"])} if each["role"] in self.in_parts else each
             for each in messages
         ]
         options = {"tokenize": False, "add_generation_prompt": True, **self._options, **changes}
         options |= {} if reply else {"add_generation_prompt": False}
-        if "strftime_now" in self._source:
-            options |= {"chat_template": _KEPT_DATE + self._source, "kept_date": dates.directives()}
+        if "strftime_now" in self.source:
+            options |= {"chat_template": _KEPT_DATE + self.source, "kept_date": dates.directives()}
         return str(self._tokenizer.apply_chat_template(shaped, **options))
 
 

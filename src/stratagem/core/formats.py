@@ -15,7 +15,7 @@ FORMAT = 2
 
 Document = dict[str, Any]
 
-CHANGED_DEFAULTS = {"keep": "last", "truncated_reward": 1.0}
+CHANGED_DEFAULTS = {"keep": "last", "truncated_reward": 1.0, "cue_weight": 0.0}
 """A training stage's keys whose defaults were these in format 1. A resumed run keeps its own."""
 
 _ADDED_KEYS: Document = {
@@ -58,7 +58,7 @@ def migrate_summary(summary: Document) -> Document:
     for name, stage in recipe["stages"].items():
         results = summary["stages"].get(name, {})
         if stage["kind"] == "rl":
-            stage["truncated_reward"] = CHANGED_DEFAULTS["truncated_reward"]
+            stage |= {key: CHANGED_DEFAULTS[key] for key in ("truncated_reward", "cue_weight")}
             results["trajectories"] = f"{name}/trajectories.jsonl"
         if stage["kind"] == "library":
             results["search"] = f"{name}/search.jsonl"

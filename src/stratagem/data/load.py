@@ -158,6 +158,13 @@ def _read(source: Any, seed: int, given: dict[str, Any], purpose: Purpose) -> Re
     return _reading(memory_tables(source, options), "the data", options, seed)
 
 
+def is_built_in(source: str) -> bool:
+    """Whether a source names a benchmark or a generator."""
+    name = source.partition("::")[0]
+    is_generator = name in (*_GENERATORS, "babyai") or re.fullmatch(r"gym/\w*|env/.*", name)
+    return bool(is_generator or find_benchmark(name))
+
+
 def _read_built_in(name: str, seed: int, given: dict[str, Any], purpose: Purpose) -> Reading | None:
     if name in _GENERATORS:
         generate, kind = _GENERATORS[name]

@@ -13,9 +13,12 @@ from stratagem.evaluation.replies import summarize_replies
 from stratagem.evaluation.statistics import interval, pass_at
 from stratagem.verifiers import Grader
 from stratagem.verifiers.custom import verification
+from stratagem.verifiers.plain_text import text_key
+from stratagem.verifiers.type_inference import answer_type
 
 Sample = Mapping[str, Any]
 
+_MOST_LABELS = 200
 _BY_PROBLEM = ("scores", "kinds", "verifiers")
 
 
@@ -50,6 +53,7 @@ def summarize(
         **summarize_replies(flat),
         **_invalid_actions(by_problem),
         **_by_kind(problems, scores),
+        **_by_label(problems, by_problem),
         "pass_at": {str(k): fmean(pass_at(k, count, correct) for correct in right) for k in sizes},
         "majority_accuracy": fmean(
             _majority_is_right(problem, each, grader)
@@ -79,6 +83,31 @@ def _by_kind(problems: Sequence[Problem], scores: Sequence[float]) -> dict[str, 
             by_kind[problem.kind].append(score)
     kinds = {kind: {"accuracy": fmean(own), "problems": len(own)} for kind, own in by_kind.items()}
     return {"by_kind": kinds} if kinds else {}
+
+
+def _by_label(
+    problems: Sequence[Problem], by_problem: Sequence[Sequence[Sample]]
+) -> dict[str, Any]:
+    """For a closed set of labels: each one's accuracy, and what was said in its place."""
+    labels = {problem.answer for problem in problems}
+    if not 1 < len(labels) <= min(_MOST_LABELS, len(problems) / 2):
+        return {}
+    if any(problem.verifier or answer_type(problem) != "exact" for problem in problems):
+        return {}
+    samples = defaultdict[str, list[Sample]](list)
+    known = {text_key(str(label)): label for label in labels}
+    for problem, own in zip(problems, by_problem, strict=True):
+        samples[str(problem.answer)] += own
+    found = {}
+    for label, own in sorted(samples.items()):
+        wrong = (text_key(each["answer"] or "") for each in own if each["status"] != "correct")
+        said = Counter(known.get(answer, "(no label)") for answer in wrong)
+        found[label] = {
+            "accuracy": 1 - said.total() / len(own),
+            "samples": len(own),
+            "mistaken_for": dict(said.most_common()),
+        }
+    return {"by_label": found}
 
 
 def _invalid_actions(by_episode: Sequence[Sequence[Sample]]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """What SFT teaches for a worked solution: its text as written, its thought and earlier replies."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,13 +13,10 @@ from stratagem.verifiers import extract
 Piece = tuple[Role, str]
 """A part of a reply. It is split where a rollout is, to have the token ids that are sampled."""
 
-# GSM8K's, such as <<2*3=6>>.
-_CALCULATOR_NOTE = re.compile(r"<<[\d(.+-][\d\s.,+*/()%-]*=\s*-?[\d.,/]+>>")
-
 
 def worked_solution(problem: Problem) -> str:
-    """The data's worked solution without calculator notes, ending in an answer."""
-    text = _CALCULATOR_NOTE.sub("", problem.solution or "").strip("\r\n").rstrip()
+    """The data's worked solution, ending in an answer."""
+    text = (problem.solution or "").strip("\r\n").rstrip()
     # A row that is a whole chat has its reply as the solution, and that may be a plan.
     if has_tags(text):
         return ""
@@ -42,7 +38,7 @@ def split_turns(problem: Problem) -> list[Problem]:
         replace(blank, history=turns[: at - 1], question=turns[at - 1][1], solution=text)
         for at, (role, text) in enumerate(turns)
         if at and (turns[at - 1][0], role) == ("user", "assistant")
-        if at not in problem.untaught_turns
+        if at not in problem.untaught_turns and problem.solution
     ]
     # An earlier reply did not follow the instruction, which comes with the last question.
     return [*(replace(each, instruction="", choices=()) for each in earlier), problem]

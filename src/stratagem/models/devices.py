@@ -94,6 +94,11 @@ def device_bytes(device: torch.device) -> int:
     return int(psutil.virtual_memory().total) // local_ranks()
 
 
+def copy_limit() -> int:
+    """The most bytes that a CPU spends on a second, faster copy of a model's weights."""
+    return device_bytes(torch.device("cpu")) // 6
+
+
 def has_native_bf16(device: torch.device) -> bool:
     """Whether the hardware multiplies bfloat16. Torch's emulation is slower than float32."""
     if device.type == "cuda":

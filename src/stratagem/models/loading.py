@@ -1,6 +1,8 @@
 """Loading models and tokenizers."""
 
 import copy
+import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -25,8 +27,13 @@ from stratagem.core.images import VISION_TYPES, ImageProcessor
 from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.seeds import fingerprint
 from stratagem.models.devices import EngineConfig, reuse_freed_memory
-from stratagem.models.hub import is_hub_id, split_revision
+from stratagem.models.hub import is_hub_id, pinned, split_revision
+from stratagem.models.stochastic_rounding import round_stochastically
 
+EXPORT_FILE = "stratagem.json"
+PROMPT_MARKS = "{#- The prompt of training -#}", "{#- End of the prompt of training #}"
+
+_EXPORTED_PROMPT = re.compile(".*".join(map(re.escape, PROMPT_MARKS)), re.DOTALL)
 _CONTEXT_WHEN_UNSTATED = 32768
 
 
@@ -34,11 +41,17 @@ def load_prompter(name: str, format: PromptFormat, engine: EngineConfig) -> Prom
     """Reads the tokenizer and the configs, and no weights."""
     with _explained(name):
         config, generation = _config(name, engine), None
-        tokenizer = _pretrained(AutoTokenizer, name, trust_remote_code=engine.trust_remote_code)
+        source = (
+            name if (Path(name) / "tokenizer_config.json").exists() else adapter_base(name) or name
+        )
+        tokenizer = _pretrained(AutoTokenizer, source, trust_remote_code=engine.trust_remote_code)
+    if (Path(name) / EXPORT_FILE).exists() and isinstance(tokenizer.chat_template, str):
+        # An export's template adds the run's prompt, which the prompter does itself.
+        tokenizer.chat_template = _EXPORTED_PROMPT.sub("", tokenizer.chat_template) or None
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise StratagemError(f"'{name}' has no tokenizer files. Save the tokenizer beside it.")
     with suppress(OSError):
-        generation = _pretrained(GenerationConfig, name)
+        generation = _pretrained(GenerationConfig, source)
     return make_prompter(name, config, generation, tokenizer, format)
 
 
@@ -68,6 +81,8 @@ def read_model(name: str, engine: EngineConfig, dtype: torch.dtype | str = "auto
     """Load a model onto the CPU, by default in its stored dtype."""
     if engine.torch_device().type == "cpu":
         reuse_freed_memory()
+    if base := adapter_base(name):
+        return _merge_adapter(name, base, engine, dtype)
     with _explained(name):
         model = _pretrained(
             _kind(_config(name, engine)),
@@ -79,6 +94,36 @@ def read_model(name: str, engine: EngineConfig, dtype: torch.dtype | str = "auto
     if getattr(model.config, "attn_logit_softcapping", None):
         model.set_attn_implementation("eager")
     return model.eval()
+
+
+def adapter_base(name: str) -> str | None:
+    """The model that a PEFT adapter's folder is for. None for anything else."""
+    file = Path(name) / "adapter_config.json"
+    if not file.is_file() or (Path(name) / "config.json").exists():
+        return None
+    config = json.loads(file.read_bytes())
+    return pinned(config["base_model_name_or_path"], config.get("revision"))
+
+
+def _merge_adapter(name: str, base: str, engine: EngineConfig, dtype: torch.dtype | str) -> Any:
+    import peft
+
+    model = read_model(base, engine, torch.float32)
+    with _explained(name):
+        model = peft.PeftModel.from_pretrained(model, name).merge_and_unload()
+    return (
+        narrow(model, stored_dtype(base, engine) if isinstance(dtype, str) else dtype)
+        .requires_grad_()
+        .eval()
+    )
+
+
+def narrow(model: Any, dtype: torch.dtype) -> Any:
+    """Cast an fp32 model's weights in place, by a rounding that keeps small updates."""
+    for name, parameter in model.named_parameters():
+        parameter.data = round_stochastically(parameter.data, dtype, name)
+    model.config.dtype = dtype
+    return model
 
 
 def empty_model(name: str, engine: EngineConfig) -> Any:
@@ -96,7 +141,9 @@ def stored_dtype(name: str, engine: EngineConfig) -> torch.dtype:
 
 
 def _config(name: str, engine: EngineConfig) -> Any:
-    return _pretrained(AutoConfig, name, trust_remote_code=engine.trust_remote_code)
+    return _pretrained(
+        AutoConfig, adapter_base(name) or name, trust_remote_code=engine.trust_remote_code
+    )
 
 
 def _pretrained(kind: Any, name: str, **options: Any) -> Any:

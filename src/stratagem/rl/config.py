@@ -41,6 +41,9 @@ class RolloutConfig(Config):
     truncated_reward: float = Field(default=0.5, ge=0, le=1)
     """The share of a positive reward that a rollout keeps if it reached the cap. The answer cue
     lets such a rollout be right, and at 1 a model can learn never to stop."""
+    cue_weight: float = Field(default=0.2, ge=0)
+    """The weight of a cross-entropy term on an injected answer cue and on the end of turn after its
+    answer. It teaches the model to declare its answer, as it must once it is exported."""
     imitation: float = Field(default=0.0, ge=0)
     """The weight of a log-likelihood term on right rollouts, action prompts included."""
     resample: int = Field(default=0, ge=0)

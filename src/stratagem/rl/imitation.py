@@ -27,6 +27,16 @@ def imitate(
     return TrainingSample.of(spans, ce=weights, **terms)
 
 
+def teach_cue(
+    spans: Sequence[Span], weight: float, end_of_turn: int | None, **terms: float
+) -> TrainingSample:
+    """A sample that also teaches the cue before its answer, and the end of the turn after it."""
+    weights = [0.0] * (len(spans) - 2) + [weight, 0.0]
+    if spans[-1].finish == "stop" and end_of_turn is not None:
+        spans, weights = (*spans, Span(role="cue", ids=(end_of_turn,))), [*weights, weight]
+    return TrainingSample.of(spans, ce=weights, **terms)
+
+
 class Demonstrations:
     """Off-policy demonstrations: if no rollout in a group is correct, a correct one from the search
     is added as an SFT sample.

@@ -14,10 +14,11 @@ from stratagem.core.sampler import Engine
 from stratagem.core.seeds import derive_seed
 from stratagem.core.tasks import all_of, run_sync
 from stratagem.core.training import Metrics, RLTrainer, TrainingSample
+from stratagem.core.trajectory import Trajectory
 from stratagem.methods.base import Method
 from stratagem.rl.advantages import compute_advantages, has_nonzero_advantage
 from stratagem.rl.config import RolloutConfig
-from stratagem.rl.imitation import Demonstrations, imitate
+from stratagem.rl.imitation import Demonstrations, imitate, teach_cue
 from stratagem.rl.lookahead import Lookahead, Place, Programs
 from stratagem.rl.rewards import Reward, assign_rewards
 from stratagem.rl.rollouts import Group, group_seeds, sample_group, sample_groups
@@ -114,6 +115,8 @@ class RLStep:
             spans, terms = rollout.trajectory.spans, {"pg": advantage, "kl": self.kl}
             if config.imitation and rollout.correct:
                 samples.append(imitate(spans, config.imitation, self.end_of_turn, **terms))
+            elif config.cue_weight and _was_cued_at_its_end(rollout.trajectory):
+                samples.append(teach_cue(spans, config.cue_weight, self.end_of_turn, **terms))
             else:
                 samples.append(TrainingSample.of(spans, **terms))
         failed = any(r.reward is not None for r in group) and not any(r.correct for r in group)
@@ -156,3 +159,9 @@ class RLStep:
             if rollout.reward and rollout.reward > 0 and rollout.trajectory.truncated:
                 rollout.reward *= self.config.truncated_reward
         return groups
+
+
+def _was_cued_at_its_end(trajectory: Trajectory) -> bool:
+    """Whether the model ended its turn without declaring an answer."""
+    spans = trajectory.spans
+    return spans[-1].role == "answer" and len(spans) > 3 and spans[-3].finish == "eos"

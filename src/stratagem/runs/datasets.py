@@ -16,10 +16,10 @@ from stratagem.data.audit import overlap_key
 from stratagem.data.holdout import FEWEST_TO_SPLIT, hold_out, interleave_kinds
 from stratagem.methods.e2c.examples import PlanExample
 from stratagem.runs.folder import RunFolder
+from stratagem.runs.kept_problems import name_verifier
 from stratagem.runs.recipe import Recipe
 from stratagem.runs.sources import Sources, is_own_task
-from stratagem.stages.base import IN_MEMORY, Data, Needs
-from stratagem.verifiers.custom import CustomVerifier, as_verifier
+from stratagem.stages.base import Data, Needs
 
 logger = logging.getLogger(__name__)
 
@@ -154,7 +154,10 @@ def _describe(found: Audit, with_replies: bool = False) -> dict[str, Any]:
 
 def _answer_form(problems: Sequence[Problem]) -> dict[str, Any]:
     """How all these problems are verified, where that is not the default. `Solver` takes it up."""
-    forms = {(p.verifier and _name(p.verifier), p.answer_type, p.answer_pattern) for p in problems}
+    forms = {
+        (p.verifier and name_verifier(p.verifier), p.answer_type, p.answer_pattern)
+        for p in problems
+    }
     names = ("verifier", "answer_type", "answer_pattern")
     form = {
         name: values[0]
@@ -164,13 +167,6 @@ def _answer_form(problems: Sequence[Problem]) -> dict[str, Any]:
     if "verifier" in form:
         form.pop("answer_type", None)
     return {"answers": form} if form else {}
-
-
-def _name(given: Any) -> str:
-    verifier = as_verifier(given)
-    if not isinstance(verifier, CustomVerifier):
-        return "countdown"
-    return verifier.name if verifier.importable else IN_MEMORY
 
 
 def split_seeds(

@@ -14,9 +14,23 @@ from stratagem.core.tasks import run_sync
 from stratagem.engines.embedded import EmbeddedEngine
 from stratagem.engines.endpoint import EndpointEngine
 from stratagem.engines.vllm import VllmEngine, open_vllm
-from stratagem.models.devices import EngineConfig, device_bytes, dtype_name, share_of_cores
-from stratagem.models.loading import load_model, read_model, save_model, weights_fingerprint
-from stratagem.runs.memory import HELPER_SHARE, fit_cache, held_beside
+from stratagem.models.devices import (
+    EngineConfig,
+    copy_limit,
+    device_bytes,
+    dtype_name,
+    share_of_cores,
+)
+from stratagem.models.loading import (
+    adapter_base,
+    empty_model,
+    load_model,
+    read_model,
+    save_model,
+    stored_dtype,
+    weights_fingerprint,
+)
+from stratagem.runs.memory import HELPER_SHARE, fit_cache, held_beside, parameters
 from stratagem.runs.origin import Origin, find_origin
 from stratagem.stages.base import LoadedModel
 from stratagem.trainer.logprob_model import LogprobModel
@@ -66,6 +80,19 @@ class Models:
         )
 
 
+def _fit_cpu(name: str, config: EngineConfig) -> EngineConfig:
+    """A model that is large for this CPU's memory stays in the bfloat16 that it is stored in, and
+    gets a small KV cache. Settings that the user has stated stay as they are."""
+    if config.torch_device().type != "cpu":
+        return config
+    if 2 * parameters(empty_model(name, config)) <= copy_limit():
+        return config
+    is_narrow = config.dtype == "auto" and stored_dtype(name, config) == torch.bfloat16
+    return config.but(
+        dtype="bfloat16" if is_narrow else config.dtype, cache_gb=config.cache_gb or 1.0
+    )
+
+
 def load_engine(
     origin: Origin, prompter: Prompter, config: EngineConfig, seed: int, held: float | None = None
 ) -> LoadedModel:
@@ -99,9 +126,15 @@ def load_engine(
         return LoadedModel(name, embedded, prompter, conditions, concurrency, take_up_changes, own)
     config = fit_cache(config, held_beside(name, config) if held is None else held)
     if config.sampler == "embedded":
+        config = _fit_cpu(name, config)
         identify(model := load_model(name, config), config.torch_dtype())
         embedded = EmbeddedEngine(model, prompter, config)
         return LoadedModel(name, embedded, prompter, conditions, concurrency, model=model)
+    if adapter_base(name):
+        raise StratagemError(
+            f"{name} is an adapter, and vLLM is given whole models. Export the run without "
+            "--adapter."
+        )
     # Our own copy stays on the CPU, and scores a few tokens for the weight sync check.
     with share_of_cores():
         identify(model := read_model(name, config), config.torch_dtype())

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,25 +13,45 @@ from safetensors.torch import load_file, save_file
 from stratagem.core.errors import StratagemError, suggest
 from stratagem.core.files import check_holds_weights, new_folder, real_path, write_json, write_text
 from stratagem.core.formats import FORMAT
-from stratagem.methods.templaterl.library_file import load_library
-from stratagem.models.devices import EngineConfig
+from stratagem.core.prompts import Prompter
+from stratagem.models.devices import EngineConfig, dtype_name, out_of_memory_explained
 from stratagem.models.hub import split_revision
 from stratagem.models.integrity import check_files, check_model_folder
-from stratagem.models.loading import quiet_transformers, read_model, save_tokenizer, stored_dtype
-from stratagem.runs.card import model_card
+from stratagem.models.loading import (
+    EXPORT_FILE,
+    load_prompter,
+    narrow,
+    quiet_transformers,
+    read_model,
+    save_tokenizer,
+    stored_dtype,
+)
+from stratagem.runs.engines import Models
+from stratagem.runs.exports.card import model_card
+from stratagem.runs.exports.files import copy_base_files, write_library, write_prompt_files
+from stratagem.runs.exports.measure import measure_export
 from stratagem.runs.folder import RunFolder
-from stratagem.runs.origin import EXPORT_FILE, base_of, find_origin
+from stratagem.runs.kept_problems import read_problems
+from stratagem.runs.origin import base_of, find_origin
 
 _ADAPTER_WEIGHTS, _ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
-_DTYPES = ("float32", "bfloat16", "float16", "base")
+_DTYPES = ("run", "float32", "bfloat16", "float16", "base")
 
 
 def export(
-    run: str | Path, target: str | Path, *, adapter: bool = False, dtype: str = "float32"
+    run: str | Path,
+    target: str | Path,
+    *,
+    adapter: bool = False,
+    dtype: str = "run",
+    measure: int = 64,
+    library_questions: bool = False,
 ) -> Path:
-    """Write a run's trained model, or its LoRA adapter, to the new folder `target`.
+    """Write a run's model, or its LoRA adapter, to the new folder `target`.
 
-    `dtype` is float32, bfloat16, float16, or `base` for that of the model that the run began with.
+    `dtype` is `run` for the one in which the run measured its model, float32, bfloat16, float16, or
+    `base` for that of the model that the run began with. The export then answers `measure`
+    validation problems through plain transformers, and the figures go into its card.
     """
     source, target = RunFolder(Path(run)), Path(target)
     if not source.exists:
@@ -42,45 +63,56 @@ def export(
     check_holds_weights(target)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise StratagemError(f"{target} exists and is not empty. Choose a new folder.")
-    trust = summary["recipe"]["engine"]["trust_remote_code"]
-    engine = EngineConfig(device="cpu", trust_remote_code=trust)
     *_, last = (each for each in summary["stages"].values() if "model" in each)
+    trust, measured_in = (
+        summary["recipe"]["engine"]["trust_remote_code"],
+        last.get("dtype", "float32"),
+    )
+    engine = EngineConfig(device="cpu", dtype=measured_in, trust_remote_code=trust)
     check_model_folder(Path(origin.weights), last.get("model_files", ()), weights=not adapter)
-    prompter = origin.prompter(origin.prompt, engine)
-    if origin.library:
-        load_library(origin.library)
+    prompter, (problems, is_graded) = origin.prompter(origin.prompt, engine), read_problems(source)
     base = base_of(source).weights if adapter or dtype == "base" else ""
-    format = stored_dtype(base, engine) if dtype == "base" else getattr(torch, dtype)
+    dtype = dtype_name(stored_dtype(base, engine)) if dtype == "base" else dtype
+    # An adapter is small, and keeps its precision unless the user says otherwise.
+    stored, dtype = (
+        ("float32" if adapter else measured_in, measured_in) if dtype == "run" else (dtype, dtype)
+    )
 
-    with new_folder(real_path(target)) as folder:
+    with new_folder(real_path(target)) as folder, out_of_memory_explained():
         if adapter:
-            _join_adapters(adapters, folder, base, format)
-            save_tokenizer(prompter, folder)
-        elif format == torch.float32:
-            mode = folder.stat().st_mode
-            shutil.copytree(origin.weights, folder, dirs_exist_ok=True)
-            folder.chmod(mode)
+            _join_adapters(adapters, folder, base, getattr(torch, stored))
         else:
-            _save_as(format, origin.weights, engine, folder)
-            save_tokenizer(prompter, folder)
+            _save_as(getattr(torch, stored), origin.weights, engine, folder)
+        _write_tokenizer(source, prompter, engine, folder)
+        write_prompt_files(prompter, problems, folder)
+        if origin.library:
+            write_library(origin.library, folder, library_questions)
+        if origin.scorer:
+            shutil.copy(origin.scorer, folder)
+        found = None
+        if problems := problems[: 0 if prompter.sees else max(measure, 0)]:
+            models = Models(origin, prompter, engine.but(device="auto"), seed=0)
+            found = measure_export(folder, dtype, models, problems, is_graded)
+        use = {"guided": origin.guided, "own_task": origin.own_task, "answers": origin.answers}
         prompt = origin.prompt.model_dump(exclude_none=True)
         write_json(
             folder / EXPORT_FILE,
-            {
-                "format": FORMAT,
-                "prompt": prompt,
-                "guided": origin.guided,
-                "own_task": origin.own_task,
-            }
-            | ({"answers": origin.answers} if origin.answers else {}),
+            {"format": FORMAT, "prompt": prompt, **use, "dtype": dtype, "measured": found},
         )
-        if origin.library:
-            shutil.copy(origin.library, folder / "library.toml")
-        if origin.scorer:
-            shutil.copy(origin.scorer, folder)
-        card = model_card(real_path(target).name, source, origin, adapter, format)
+        card = model_card(real_path(target).name, source, origin, adapter, dtype, found)
         write_text(folder / "README.md", card)
     return target
+
+
+def _write_tokenizer(
+    run: RunFolder, prompter: Prompter, engine: EngineConfig, folder: Path
+) -> None:
+    save_tokenizer(prompter, folder)
+    # The base model may be gone, and then the run's own files have to do.
+    with suppress(StratagemError):
+        base = base_of(run).weights
+        vocabulary = load_prompter(base, prompter.format, engine).tokenizer.get_vocab()
+        copy_base_files(base, vocabulary == prompter.tokenizer.get_vocab(), folder)
 
 
 def _adapters(run: RunFolder, wanted: bool) -> list[Path]:
@@ -110,7 +142,11 @@ def _adapters(run: RunFolder, wanted: bool) -> list[Path]:
 
 
 def _save_as(dtype: torch.dtype, weights: str, engine: EngineConfig, target: Path) -> None:
-    model = read_model(weights, engine, dtype)
+    model = read_model(weights, engine, torch.float32)
+    if dtype == engine.torch_dtype():
+        # Exactly the weights that the run computed with.
+        model = model.to(dtype)
+    model = narrow(model, dtype)
     if not all(parameter.isfinite().all() for parameter in model.parameters()):
         raise StratagemError(f"Some weights are not finite in {dtype}. Choose another --dtype.")
     with quiet_transformers():

@@ -70,7 +70,7 @@ def parameters(model: Any) -> int:
 def trained_parameters(model: Any, stage: TrainConfig) -> int:
     if not stage.lora.rank:
         return parameters(model)
-    named = tuple(f".{name}.weight" for name in stage.lora.modules or ())
+    named = tuple(f".{name}.weight" for name in stage.lora.modules or () if name != "all-linear")
     return sum(
         stage.lora.rank * sum(matrix.shape)
         for block in blocks(model)

@@ -19,14 +19,12 @@ from stratagem.engines.connection import check_url
 from stratagem.engines.endpoint import EndpointConfig, EndpointPrompter
 from stratagem.models.devices import EngineConfig
 from stratagem.models.hub import commit_of, current_commit, is_hub_id, pinned
-from stratagem.models.loading import load_prompter, make_prompter
+from stratagem.models.loading import EXPORT_FILE, load_prompter, make_prompter
 from stratagem.runs.base_model import check_weights, find_folder, folder_record
 from stratagem.runs.folder import RunFolder, may_train
 from stratagem.runs.sources import is_own_task
 from stratagem.stages.base import IN_MEMORY
 from stratagem.trainer.scorer import FILE as SCORER_FILE
-
-EXPORT_FILE = "stratagem.json"
 
 # An IPv6 address has colons of its own.
 _URL = re.compile(r"(https?://(?:\[[^\]/]*\])?.*?)(?:::(.*))?", re.DOTALL)

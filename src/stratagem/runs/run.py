@@ -26,6 +26,7 @@ from stratagem.runs.dispatch import run_stage
 from stratagem.runs.engines import check_engine
 from stratagem.runs.folder import RunFolder
 from stratagem.runs.forecast import Forecast, find_cluster
+from stratagem.runs.kept_problems import keep_problems
 from stratagem.runs.origin import Origin, find_origin, record_for_run
 from stratagem.runs.outcome import describe_outcome
 from stratagem.runs.plan import RunPlan, plan_run
@@ -124,6 +125,13 @@ def _begin(plan: RunPlan, folder: RunFolder, stack: ExitStack) -> None:
     others = (RunFolder(Path(run).expanduser()) for own in plan.needs.values() for run in own.runs)
     seen = plan.origin.seen.union(map(seen_key, plan.data.learned), *(run.seen() for run in others))
     folder.keep_seen(seen)
+    if recipe.training:
+        data = plan.data
+        *_, problems = (
+            next(iter(data.eval.values()), []),
+            *filter(None, data.validated_on.values()),
+        )
+        keep_problems(folder.path, problems)
     if plan.library and not folder.library.exists():
         copy_library(plan.library, folder.library)
 

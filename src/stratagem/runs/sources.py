@@ -11,9 +11,8 @@ from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter
 from stratagem.data import Audit, audit, expand_sources
 from stratagem.data.generators.episodes import episode_of
-from stratagem.data.load import Reading, read_source
+from stratagem.data.load import Reading, is_built_in, read_source
 from stratagem.data.options import split_source
-from stratagem.data.sources.benchmarks import find_benchmark
 from stratagem.data.verification import VerifierOptions
 from stratagem.stages.base import IN_MEMORY, describe_source
 from stratagem.verifiers import Grader
@@ -38,15 +37,6 @@ def is_own_task(source: Any) -> bool:
     described = describe_source(source) or []
     names = described if isinstance(described, list) else [described]
     return not all(is_built_in(name) for entry in names for name in expand_sources(entry))
-
-
-def is_built_in(source: str) -> bool:
-    name = source.partition("::")[0]
-    return (
-        name in ("arithmetic", "shortcuts", "babyai")
-        or name.startswith(("gym/", "env/"))
-        or bool(find_benchmark(name))
-    )
 
 
 class Sources:

@@ -29,7 +29,8 @@ from stratagem.stages.signals import Stop, Stopped
 from stratagem.stages.trackers import Trackers
 from stratagem.stages.validation import Validation
 from stratagem.trainer.checkpoints import Checkpoints
-from stratagem.trainer.config import TrainConfig
+from stratagem.trainer.config import PPOConfig, TrainConfig
+from stratagem.trainer.lora import check_learnable
 from stratagem.trainer.optimizer import learning_rate
 from stratagem.trainer.policy import Policy
 
@@ -42,8 +43,14 @@ _ONLY_IN_JOURNAL = ("step", "key", "scores")
 def load_for_training(config: TrainConfig, context: StageContext) -> Any:
     """Load the model on the device or, with several ranks, on the CPU for FSDP2 to shard."""
     if ranks.size() > 1:
-        return read_model(context.weights, context.engine)
-    return load_model(context.weights, context.engine, None if config.lora.rank else torch.float32)
+        model = read_model(context.weights, context.engine)
+    else:
+        dtype = None if config.lora.rank else torch.float32
+        model = load_model(context.weights, context.engine, dtype)
+    # RL teaches only what the model samples, and so no end of turn that it cannot write.
+    if config.lora.rank and not isinstance(config, PPOConfig):
+        check_learnable(model, context.prompter.end_of_turn)
+    return model
 
 
 class Loop(ABC):

@@ -20,7 +20,7 @@ from stratagem.evaluation.selection import Scores, compute_lead, find_measure, j
 from stratagem.methods.templaterl.library import Library
 from stratagem.methods.templaterl.library_file import load_library
 from stratagem.methods.templaterl.rollout import GuidanceConfig, TemplateRL
-from stratagem.models.devices import EngineConfig
+from stratagem.models.devices import EngineConfig, dtype_name
 from stratagem.models.encoder import Encoder
 from stratagem.stages.advice import explain_no_gain
 from stratagem.stages.base import Artifact, Artifacts, ModelLoader, Results, Stage, StageContext
@@ -81,6 +81,7 @@ class TrainingStage(Stage, TrainConfig):
         loop, folder = self.make_loop(context, inputs), context.folder
         loop.train()
         results = {"model": f"{folder.name}/model", "kept": "trained", **loop.results()}
+        results["dtype"] = dtype_name(context.engine.torch_dtype())
         if loop.policy.adapter:
             results["adapter"] = f"{folder.name}/adapter"
         validation, records, history = loop.validation, loop.validations, loop.history

@@ -22,7 +22,7 @@ class Adapter:
         import peft
 
         alpha = config.alpha or 2 * config.rank
-        targets = list(config.modules or _linear_layers(model))
+        targets = _find_targets(model, config)
         transposed = any(type(module).__name__ == "Conv1D" for module in model.modules())
         settings = peft.LoraConfig(
             r=config.rank, lora_alpha=alpha, target_modules=targets, fan_in_fan_out=transposed
@@ -65,6 +65,37 @@ class Adapter:
         with new_folder(folder) as partial:
             self._wrapped.save_pretrained(partial, state_dict=state, save_embedding_layers=False)
             (partial / "README.md").unlink(missing_ok=True)
+
+
+def _find_targets(model: Any, config: LoraConfig) -> list[str]:
+    """The layers that get adapters. peft would pass over a name that matches none."""
+    if config.modules in (None, ("all-linear",)):
+        return _linear_layers(model)
+    names, targets = [f".{name}" for name, _ in model.named_modules()], list(config.modules or ())
+    if unknown := [each for each in targets if not any(n.endswith(f".{each}") for n in names)]:
+        known = dict.fromkeys(name.rpartition(".")[2] for name in _linear_layers(model))
+        raise StratagemError(
+            f"lora.modules: the model has no {', '.join(unknown)}. Choose from {', '.join(known)}, "
+            "or write all-linear."
+        )
+    return targets
+
+
+@torch.no_grad()
+def check_learnable(model: Any, token: int | None) -> None:
+    """Raise if adapters could not teach the model to write `token`: its row of the last layer,
+    which they leave frozen, was never trained and so equals others."""
+    if token is None:
+        return
+    rows = model.get_output_embeddings().weight
+    near = 1e-3 * rows[:: max(len(rows) // 1024, 1)].float().norm(dim=1).median()
+    distances = torch.cat([(part - rows[token]).float().norm(dim=1) for part in rows.split(4096)])
+    if (twins := int((distances <= near).sum()) - 1) > 0:
+        raise StratagemError(
+            f"The model has never learned the token that ends its turn: {twins} other tokens look "
+            "the same to it, and LoRA cannot change that. Set lora.rank=0 to train all weights, or "
+            "start from the model's instruction-tuned version."
+        )
 
 
 def _linear_layers(model: Any) -> list[str]:

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from stratagem.core import ranks
 from stratagem.core.errors import StratagemError
+from stratagem.models.stochastic_rounding import add_rounding_noise_
 from stratagem.trainer.config import TrainConfig
 from stratagem.trainer.sharding import is_sharded, unsharded
-from stratagem.trainer.stochastic_rounding import add_rounding_noise_
 
 logger = logging.getLogger(__name__)
 

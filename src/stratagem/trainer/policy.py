@@ -12,13 +12,13 @@ from stratagem.core.prompts import Prompter
 from stratagem.core.training import TrainingSample
 from stratagem.models.loading import rebuilt, save_model
 from stratagem.models.probe import warn_of_general_path
+from stratagem.models.stochastic_rounding import add_rounding_noise_
 from stratagem.models.vision import tower
 from stratagem.trainer.config import TrainConfig
 from stratagem.trainer.logprob_model import LogprobModel
 from stratagem.trainer.lora import Adapter, adapters_disabled
 from stratagem.trainer.optimizer import Optimizer
 from stratagem.trainer.sharding import unsharded
-from stratagem.trainer.stochastic_rounding import add_rounding_noise_
 
 
 class Policy:

@@ -9,20 +9,28 @@ from torch import Tensor
 from stratagem.engines.embedded.cuda_graphs import CUDAGraphRunner
 from stratagem.engines.embedded.fused import can_prepack, prepack
 from stratagem.engines.embedded.layout import Pass
+from stratagem.engines.embedded.widening import widen_on_use
 from stratagem.models.attention import accept_layouts, eval_view, score_dtype
-from stratagem.models.devices import has_native_bf16
+from stratagem.models.devices import copy_limit, has_native_bf16
 
 
 class Runner:
     def __init__(self, model: Any) -> None:
         # Without bfloat16 instructions, the same weights multiply far faster in fp32.
         widen = model.dtype == torch.bfloat16 and not has_native_bf16(model.device)
-        self.model = copy.deepcopy(model).float().eval() if widen else eval_view(model)
+        size = sum(each.numel() for each in model.parameters()) * (
+            8 if widen else model.dtype.itemsize
+        )
+        may_copy = model.device.type != "cpu" or size <= copy_limit()
+        self.model = copy.deepcopy(model).float().eval() if widen and may_copy else eval_view(model)
         pairs = zip(self.model.parameters(), model.parameters(), strict=True)
-        self._copies = list(pairs) if widen else []
-        self.cache_dtype = score_dtype(self.model)
+        self._copies = list(pairs) if widen and may_copy else []
+        self.cache_dtype = torch.float32 if widen else score_dtype(self.model)
         accept_layouts(self.model)
-        self._packed = prepack(self.model) if can_prepack(self.model.dtype, model.device) else []
+        if widen and not may_copy:
+            widen_on_use(self.model)
+        packs = may_copy and can_prepack(self.model.dtype, model.device)
+        self._packed = prepack(self.model) if packs else []
         self.graph_runner = CUDAGraphRunner(self._logits) if model.device.type == "cuda" else None
 
     def refresh(self) -> None:
