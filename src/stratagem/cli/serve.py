@@ -30,10 +30,10 @@ def command(
     assignments: Assignments = None,
 ) -> None:
     """Serve an OpenAI-compatible chat endpoint. A request may choose its strategy and budget."""
-    for module in ("fastapi", "uvicorn"):
-        from stratagem.core.plugins import require
+    from stratagem.core.plugins import require
 
-    require(module, "serve", "The server")
+    for module in ("fastapi", "uvicorn"):
+        require(module, "serve", "The server")
     import uvicorn
 
     from stratagem.runs.overrides import parse_assignments
