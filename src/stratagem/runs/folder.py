@@ -72,7 +72,7 @@ class RunFolder:
         return [name for name in takewhile(lambda n: n != reopened, recipe.stages) if name in done]
 
     def has_work(self) -> bool:
-        return self.exists and any(map(self._has_started, self._stored()["stages"]))
+        return self.exists and any(map(self.has_started, self._stored()["stages"]))
 
     def check_is_ours(self) -> None:
         check_holds_weights(self.path)
@@ -89,7 +89,7 @@ class RunFolder:
         if not self.exists:
             return
         stored = self._stored_like(recipe)
-        started = [name for name in stored["stages"] if self._has_started(name)]
+        started = [name for name in stored["stages"] if self.has_started(name)]
         if not started:
             return
         reopened = self._find_reopened(recipe)
@@ -223,7 +223,7 @@ class RunFolder:
         for name, old in self._stored()["stages"].items():
             new = tables.get(name, {})
             changes = [new.get(unit, 0) - old[unit] for unit in _LENGTHS if unit in old]
-            if changes and min(changes) >= 0 < max(changes) and self._has_started(name):
+            if changes and min(changes) >= 0 < max(changes) and self.has_started(name):
                 return str(name)
             # Only the run's last model is held against the one that it was given.
             no_longer_last = [name] != list(recipe.training)[-1:]
@@ -246,10 +246,11 @@ class RunFolder:
             for name in later:
                 (self.path / name).rename(aside / name)
             logger.info("The stages after '%s' will run again; their work is in %s.", stage, aside)
+        shutil.rmtree(self.path / stage / "rejected", ignore_errors=True)
         for name in names[names.index(stage) :]:
             summary["stages"].pop(name, None)
 
-    def _has_started(self, stage: str) -> bool:
+    def has_started(self, stage: str) -> bool:
         """Whether the stage has work that a changed recipe would spoil. The journals of search and
         synthesis notice changes by themselves, and steps count only from the first checkpoint."""
         folder = self.path / stage

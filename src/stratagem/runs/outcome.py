@@ -57,26 +57,22 @@ def _describe_stage(name: str, results: Document, on_training: bool) -> Iterator
         yield f"'{name}' stopped after step {results['steps']}, clearly below its start."
     if "lead" not in found:
         return
-    problems = (
-        "training problems (too few to hold any out)" if on_training else "validation problems"
-    )
-    kept_start = found["lead"] < LEAD_TO_KEEP
-    ending = ", which is no clear gain. It keeps the model it started from." if kept_start else "."
+    problems = "training problems (none were held out)" if on_training else "validation problems"
+    kept = " It keeps the model it started from." if found["lead"] < LEAD_TO_KEEP else ""
     figures = _describe_comparison(found, problems, f"at step {found['step']}")
-    yield f"'{name}': {figures}{ending}"
+    yield f"'{name}': {figures}{kept}"
     if given := found.get("given"):
-        ending = ", which is no clear gain." if results["kept"] == "given" else "."
-        figures = _describe_comparison(given, problems, "at the end")
-        yield f"Against the given model: {figures}{ending}"
+        yield f"Against the given model: {_describe_comparison(given, problems, 'at the end')}"
 
 
 def _describe_comparison(found: Document, problems: str, when: str) -> str:
     measure = found["measure"]
     shown = "{:.0%}" if measure in _MEASURES else "{:.3g}"
     start, trained = (shown.format(found[side][measure] or 0) for side in ("start", "trained"))
+    doubt = ", which is no clear gain" if 0 < found["lead"] < LEAD_TO_KEEP else ""
     return (
         f"on {found['trained']['problems']} {problems}, the {_MEASURES.get(measure, measure)} was "
-        f"{start} at the start and {trained} {when}"
+        f"{start} at the start and {trained} {when}{doubt}."
     )
 
 

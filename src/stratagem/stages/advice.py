@@ -22,7 +22,7 @@ def explain_no_gain(
     first, last = validations[min(validations)], validations[max(validations)]
     causes = [*_in_replies(first, last), *_in_rollouts(history)]
     if comparison["lead"] <= -CLEAR_LEAD:
-        causes.append(f"Training made the model worse. Try a lower lr than {config.lr:g}.")
+        causes.insert(0, f"Training made the model worse. Try a lower lr than {config.lr:g}.")
     if comparison["lead"] > 0 and (count := comparison["trained"]["problems"]) < _FEW_PROBLEMS:
         causes.append(f"{count} validation problems show only a large gain. Give more data.")
     if len(history) < _FEW_STEPS and not comparison["stopped"]:
