@@ -3,17 +3,20 @@ BIN := .venv/bin
 OUT ?= runs/demo-templates
 SOURCE ?= wheel
 
-.PHONY: demo test test-install test-vllm lint bench venv
+.PHONY: demo test test-install test-kills test-vllm lint bench venv
 
 demo: venv
 	$(BIN)/stratagem run demo-templates --out $(OUT)
 
 test: venv
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 # SOURCE is wheel, git (the last commit), or a URL that pip takes.
 test-install:
 	$(PYTHON) tests/clean_install.py '$(SOURCE)'
+
+test-kills: venv
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/runs/random_kills.py $(ARGS)
 
 test-vllm: venv
 	$(BIN)/pytest -m vllm $(ARGS)

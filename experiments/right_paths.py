@@ -15,8 +15,9 @@ def right_paths(run: Path) -> list[dict[str, Any]]:
     found = {}
     for record in Journal(run / "library" / "search.jsonl"):
         best = {">".join(template["actions"]) for template in record["templates"]}
-        for path in sorted(record["paths"], key=lambda each: each["template"] in best):
-            found[path["question"]] = {key: path[key] for key in ("question", "solution")}
+        for rollout in sorted(record["rollouts"], key=lambda each: each["template"] in best):
+            question, response = rollout["question"], [s["text"] for s in rollout["spans"][1:]]
+            found[question] = {"question": question, "solution": "".join(response)}
     return list(found.values())
 
 

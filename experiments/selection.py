@@ -1,6 +1,6 @@
 """Simulates how often noise fools the rule that chooses a stage's model.
 
-    python -m experiments.selection
+python -m experiments.selection
 """
 
 import numpy as np

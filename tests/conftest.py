@@ -1,19 +1,27 @@
 import gc
 import os
-import subprocess
-import sys
+import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
+
+from tests import launch
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None)
 settings.load_profile("seeded")
 
 
+def pytest_collection():
+    gc.disable()
+
+
 def pytest_collection_finish():
     # Each stage of a run collects garbage, and would walk through all of torch and transformers.
     gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(scope="session")
@@ -27,55 +35,88 @@ def shared():
 
 @pytest.fixture(scope="session")
 def cli():
-    """Run the real command in a process of its own."""
-
-    def run(*arguments, **options):
-        command = [sys.executable, "-m", "stratagem", *map(str, arguments)]
-        return subprocess.run(command, capture_output=True, encoding="utf-8", **options)
-
-    return run
+    """Run the command in a process of its own."""
+    return partial(launch.run, "stratagem")
 
 
 @pytest.fixture(scope="session")
-def guesser(tmp_path_factory):
+def once(tmp_path_factory):
+    """`once(name, fill)` gives a folder that `fill` has filled, in whichever worker came first."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def get(name, fill):
+        folder, done = root / "once" / name, root / f"{name}.done"
+        with FileLock(root / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir(parents=True)
+                fill(folder)
+                done.touch()
+        return folder
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def guesser(once):
     """A tiny model's folder. It has been taught to box a random digit, so search can succeed."""
     from tests.support import save_guesser
 
-    return save_guesser(tmp_path_factory.mktemp("guesser"))
+    return str(once("guesser", save_guesser))
 
 
 @pytest.fixture(scope="session")
-def recipe(guesser, tmp_path_factory):
+def sayer(once):
+    """A tiny model's folder. It boxes a 1, or less often a 2, and ends its turn."""
+    from tests.support import save_sayer
+
+    return str(once("sayer", save_sayer))
+
+
+@pytest.fixture(scope="session")
+def recipe(guesser, once):
     """A whole small recipe for that model, with its data."""
     from tests.support import write_recipe
 
-    return write_recipe(tmp_path_factory.mktemp("recipe"), guesser)
+    return once("recipe", partial(write_recipe, model=guesser)) / "recipe.toml"
 
 
 @pytest.fixture(scope="session")
-def plan_recipe(tmp_path_factory):
+def finished_run(recipe, once):
+    """A run of that recipe, to be read or copied."""
+    import stratagem
+
+    return once("finished", lambda folder: stratagem.run(recipe, folder / "guided")) / "guided"
+
+
+@pytest.fixture(scope="session")
+def plan_recipe(once):
     from tests.support import save_tiny_model, write_plan_recipe
 
-    model = save_tiny_model(tmp_path_factory.mktemp("untaught"))
-    return write_plan_recipe(tmp_path_factory.mktemp("plan-recipe"), model)
+    model = str(once("untaught", save_tiny_model))
+    return once("plan-recipe", partial(write_plan_recipe, model=model)) / "recipe.toml"
 
 
 @pytest.fixture(scope="session")
-def plan_run(plan_recipe, tmp_path_factory):
-    """A finished run whose tiny model writes a plan and follows it."""
+def taught_run(plan_recipe, once):
+    """A finished run whose tiny model writes one of two plans, and follows it."""
     import stratagem
 
-    out = tmp_path_factory.mktemp("plan-run") / "planner"
-    stratagem.run(plan_recipe, out)
-    return out
-
-
-@pytest.fixture(scope="session")
-def taught_run(plan_recipe, tmp_path_factory):
-    """The same before RL, which may make so small a model forget the plan that earns nothing."""
-    import stratagem
-
-    out = tmp_path_factory.mktemp("taught-run") / "planner"
     dropped = {f"stages.{name}": None for name in ("after_sft", "explore", "exploit")}
-    stratagem.run(plan_recipe, out, dropped)
-    return out
+    return (
+        once("taught", lambda to: stratagem.run(plan_recipe, to / "planner", dropped)) / "planner"
+    )
+
+
+@pytest.fixture(scope="session")
+def plan_run(plan_recipe, taught_run, once):
+    """The same after RL, which may make so small a model forget the plan that earns nothing."""
+    import stratagem
+    from stratagem.runs.folder import RunFolder
+
+    def go_on(folder):
+        RunFolder(taught_run).copy_to(folder / "planner", without=["after"])
+        stratagem.run(plan_recipe, folder / "planner")
+
+    return once("planned", go_on) / "planner"

@@ -7,6 +7,7 @@ from random import Random
 
 import tomlkit
 import torch
+from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
@@ -25,6 +26,10 @@ CHAT_TEMPLATE = (
     "{% for m in messages %}<turn>{{ m.role }}\n{{ m.content }}<end>\n{% endfor %}"
     "{% if add_generation_prompt %}<turn>assistant\n{% endif %}"
 )
+LAST = {"keep": "last"}
+"""For a stage in a test that is not about the choice of its model: it does not validate."""
+UNJUDGED = LAST | {"truncated_reward": 1}
+"""The same for RL, in which the tiny models write on to the cap."""
 _HALF_SLIDING = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 7}
 FAST = {
     "llama": {},
@@ -138,6 +143,40 @@ def save_guesser(folder):
     return str(folder)
 
 
+def save_sayer(folder):
+    """Its whole reply is a boxed 1 or, three times in ten, a boxed 2."""
+    model, prompter = tiny_model(), tiny_prompter()
+    adam = torch.optim.Adam(model.parameters(), 0.01)
+    replies = [prompter.tokenizer.encode(f"\\boxed{{{n}}}<end>") for n in [1] * 7 + [2] * 3]
+    for step in range(100):
+        adam.param_groups[0]["lr"] = 0.01 * min(1, (100 - step) / 50)
+        question = f"Ada has {step * 7 % 300} {['apples', 'pears', 'plums'][step % 3]}."
+        asked = prompter.chat([{"role": "user", "content": question}]).ids
+        ids = torch.tensor([[*asked, *reply] for reply in replies])
+        labels = ids.masked_fill(torch.arange(ids.shape[1]) < len(asked), -100)
+        model(ids, labels=labels).loss.backward()
+        adam.step()
+        adam.zero_grad()
+    model.save_pretrained(folder)
+    prompter.tokenizer.save_pretrained(folder)
+
+
+def asking(answer, numbers, fruit="apples", **columns):
+    """Rows that all have one answer."""
+    return [{"question": f"Ada has {n} {fruit}.", "answer": answer, **columns} for n in numbers]
+
+
+def small_recipe(model, stages, **data):
+    prompt = {"instruction": "", "answer_cue": "", "max_tokens": 8}
+    engine = {"device": "cpu", "dtype": "float32"}
+    return {"model": str(model), "data": data, "prompt": prompt, "engine": engine, "stages": stages}
+
+
+def read_weights(folder):
+    tensors = load_file(f"{folder}/model.safetensors")
+    return torch.cat([tensors[name].flatten() for name in sorted(tensors)])
+
+
 def write_recipe(folder, model):
     for split, numbers in [("train", range(20)), ("test", range(20, 32))]:
         rows = (json.dumps({"question": f"Ada has {n} apples.", "answer": 1}) for n in numbers)
@@ -153,7 +192,7 @@ def write_recipe(folder, model):
             "actions": {name: {"prompt": name, "max_tokens": 3} for name in ("Add", "Divide")},
         },
         "before": evaluation,
-        "rl": {"kind": "rl", "steps": 8, "batch": 4, "rollouts": 8, "lr": 0.01},
+        "rl": {"kind": "rl", "steps": 8, "batch": 4, "rollouts": 8, "lr": 0.01, **UNJUDGED},
         "after": evaluation,
     }
     return _write(folder, model, 6, stages)
@@ -178,9 +217,10 @@ def write_plan_recipe(folder, model):
         (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
     evaluation = {"kind": "eval", "strategy": "plan-random", "budget": 1, "samples": 4}
     rl = {"kind": "rl", "method": "plans", "steps": 3, "batch": 4, "rollouts": 8, "lr": 0.002}
+    rl |= UNJUDGED
     stages = {
         "data": {"kind": "synthesis", "writer": "data", "data": str(folder / "taught.jsonl")},
-        "sft": {"kind": "sft", "tags": "tokens", "batch": 8, "epochs": 4, "lr": 0.015},
+        "sft": {"kind": "sft", "tags": "tokens", "batch": 8, "epochs": 4, "lr": 0.015} | LAST,
         "after_sft": evaluation,
         "explore": rl | {"temperature": 1.3},
         "exploit": rl | {"plans": {"weight": 2}},

@@ -11,9 +11,9 @@ import typer
 import stratagem
 from stratagem.cli.main import app
 from stratagem.cli.options import STRATEGY_NAMES
+from stratagem.core.config import dotted_keys
 from stratagem.grids.grid import Arm, Grid
 from stratagem.methods.templaterl.library import Library
-from stratagem.runs.overrides import dotted_keys
 from stratagem.runs.recipe import STAGE_KINDS, Recipe
 from stratagem.runs.resolve import resolve_recipe
 from stratagem.runs.shipped import shipped_recipes

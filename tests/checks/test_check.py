@@ -17,9 +17,8 @@ from stratagem.cli.main import app
 from stratagem.core.errors import StratagemError
 from stratagem.engines.embedded.fused import PackedLinear
 from stratagem.engines.embedded.request import Request
-from stratagem.trainer import optimizer, tree_attention
-from stratagem.trainer import trainer as update
-from tests.launch import torchrun
+from stratagem.trainer import losses, optimizer, tree_attention
+from tests.launch import on_two_ranks, run
 
 NAMES = [
     "environment", "sampler_short", "sampler_long", "sampling_speed", "gradients_short",
@@ -65,7 +64,7 @@ def failure(result, name):
     return record
 
 
-def test_every_check_passes_without_a_network_or_unneeded_packages(cli, tmp_path):
+def test_every_check_passes_without_a_network_or_unneeded_packages(tmp_path):
     (tmp_path / "vllm").mkdir()
     (tmp_path / "vllm" / "__init__.py").touch()
     (tmp_path / "vllm" / "platforms.py").write_text(NOISY_VLLM)
@@ -73,8 +72,11 @@ def test_every_check_passes_without_a_network_or_unneeded_packages(cli, tmp_path
         "import sys; sys.modules.update(openai=None, openpyxl=None)"
     )
     (scratch := tmp_path / "scratch").mkdir()
-    env = {"PYTHONPATH": str(tmp_path), "HF_HUB_OFFLINE": "1", "TMPDIR": str(scratch)}
-    done = cli("check", "--device", "cpu", "--json", env=os.environ | env)
+    env = {"HF_HUB_OFFLINE": "1", "TMPDIR": str(scratch)}
+    env["PYTHONPATH"] = os.pathsep.join([str(tmp_path), *sys.path])
+    # The one start of the command that is not forked.
+    command = [sys.executable, "-m", "stratagem", "check", "--device", "cpu", "--json"]
+    done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     found = by_name(done.stdout)
     assert list(found) == NAMES
@@ -114,8 +116,8 @@ def test_a_wrong_gradient_in_long_rows_that_share_a_prompt_is_caught(invoke, mon
 
 
 def test_an_update_in_the_wrong_direction_is_caught(invoke, monkeypatch):
-    loss = update.ppo_clip_loss
-    monkeypatch.setitem(update._BUILT_IN_LOSSES, "ppo_clip", lambda *a, **k: -loss(*a, **k)[0])
+    backwards = losses.PolicyLoss(lambda *a, **k: -losses.ppo_clip_loss(*a, **k)[0])
+    monkeypatch.setitem(losses.POLICY_LOSSES, "ppo_clip", backwards)
     assert "did not favour" in failure(invoke("rl_step_full"), "rl_step_full")["summary"]
 
 
@@ -174,8 +176,7 @@ def test_a_smaller_gpu_gets_a_model_whose_training_state_fits():
 
 
 def test_the_cuda_branches_run_and_long_gradients_take_the_lower_right_kernel():
-    command = [sys.executable, "-m", "tests.checks.on_stand_in"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    done = run("tests.checks.on_stand_in")
     assert done.returncode == 0, done.stdout + done.stderr[-6000:]
     found = by_name(done.stdout)
     assert found["environment"]["details"]["device"] == "cuda"
@@ -186,7 +187,7 @@ def test_the_cuda_branches_run_and_long_gradients_take_the_lower_right_kernel():
 
 
 def test_two_ranks_print_once_and_a_crash_on_one_does_not_hang_the_other():
-    done = torchrun("tests.checks.rank", "check", "--device", "cpu", "--json", succeeds=False)
+    done = on_two_ranks("tests.checks.rank", "check", "--device", "cpu", "--json", succeeds=False)
     found = by_name(done.stdout)
     assert found["environment"]["details"]["ranks"] == 2, done.stderr[-6000:]
     for name in ("alone", "blocking"):

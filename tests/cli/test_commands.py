@@ -2,13 +2,14 @@ import json
 import shutil
 import subprocess
 import sys
-import time
 import tomllib
 from importlib.metadata import version
 
 import pytest
 
 from stratagem.cli.main import main
+from stratagem.evaluation.folder import read_results
+from tests.launch import Process
 
 
 @pytest.fixture
@@ -33,16 +34,14 @@ def test_help_imports_nothing_heavy():
 
 def test_a_killed_run_resumes_and_prints_its_outcome(recipe, tmp_path, command):
     arguments = ["run", recipe, "--out", tmp_path, "--set", "stages.rl.checkpoint_every=1"]
-    arguments += ["--set", "stages.rl.steps=30", "--set", "stages.rl.batch=2"]
-    with subprocess.Popen([sys.executable, "-m", "stratagem", *map(str, arguments)]) as process:
-        while not any(tmp_path.glob("rl/checkpoints/step-*")) and process.poll() is None:
-            time.sleep(0.01)
-        process.kill()
+    arguments += ["--set", "stages.rl.steps=16", "--set", "stages.rl.batch=2"]
+    with Process("stratagem", *arguments) as process:
+        process.wait_until(lambda: any(tmp_path.glob("rl/checkpoints/step-*")))
     code, out, err = command(*arguments)
     assert code == 0
     assert "Resuming rl after step" in err
     lines = (tmp_path / "rl" / "metrics.jsonl").read_text().splitlines()
-    assert [json.loads(line)["step"] for line in lines] == list(range(1, 31))
+    assert [json.loads(line)["step"] for line in lines] == list(range(1, 17))
     for expected in (
         "before",
         "after",
@@ -73,7 +72,7 @@ def test_a_table_of_kinds_tells_the_settings_of_one_stage_apart(recipe, tmp_path
     keys += ["data.eval=shortcuts::split=test,count=4,kinds=squares+quotient", "data.train=default"]
     keys += ['stages.after.strategy=["greedy", "self-consistency"]', "stages.after.budget=2"]
     _, out, _ = command("run", recipe, "--out", tmp_path, *(f"--set={key}" for key in keys))
-    [header] = (" ".join(line.split()) for line in out.splitlines() if line.startswith("kind "))
+    header = next(" ".join(line.split()) for line in out.splitlines() if line.startswith("kind "))
     assert header == "kind before after, greedy after, self-consistency@2"
 
 
@@ -133,7 +132,10 @@ def test_library_eval_and_compare_work_together(recipe, guesser, tmp_path, comma
     assert all(row["ci95"][0] <= row["accuracy"] <= row["ci95"][1] for row in rows)
     assert rows[0]["tokens_per_problem"] < rows[1]["tokens_per_problem"]
     assert "pass@2" in command(*evaluate, "--samples", 2, "--out", tmp_path / "b")[1]
-    assert "within the noise" in command("compare", tmp_path / "b", tmp_path / "b")[1]
+    command(*evaluate, "--samples", 2, "--set", "seed=1", "--out", tmp_path / "c")
+    scores = [read_results(tmp_path / name)[0]["scores"] for name in "bc"]
+    assert scores[0] != scores[1]
+    assert "within the noise" in command("compare", tmp_path / "b", tmp_path / "c")[1]
     assert (
         len(
             json.loads(command("compare", tmp_path / "b", tmp_path / "a", "--json")[1])[

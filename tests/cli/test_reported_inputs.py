@@ -140,9 +140,10 @@ def test_a_resumed_evaluation_keeps_its_date(local, tmp_path, monkeypatch):
         assert "Today is 01 Mar 2020." in prompt
 
 
-def test_a_reward_gets_the_response_and_the_gold_by_name(run, recipe, tmp_path):
-    changes = [f"{stage}=default" for stage in ("library", "before", "after")]
-    changes += ["rl.method=plain", "rl.steps=1", "rl.rewards=reward_names:compute_score"]
-    run("run", recipe, "--out", tmp_path, *(f"--set=stages.{each}" for each in changes))
+def test_a_reward_gets_the_response_and_the_gold_by_name(run, recipe, taught_run, tmp_path):
+    changes = [f"stages.{stage}=default" for stage in ("library", "before", "after")]
+    changes += [f"model={taught_run}", "prompt=default", "stages.rl.method=plain"]
+    changes += ["stages.rl.steps=1", "stages.rl.rewards=reward_names:compute_score"]
+    run("run", recipe, "--out", tmp_path, *(f"--set={each}" for each in changes))
     [step] = Journal(tmp_path / "rl" / "metrics.jsonl")
     assert 0 < step["reward"] < 1

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from tests.launch import Process
+
 QUESTION = "Ada has 600 apples."
 
 
@@ -27,22 +29,26 @@ def test_solve_executes_the_users_plan(cli, taught_run, tmp_path):
 @pytest.mark.parametrize(
     "editor",
     ["", f"{sys.executable} -c \"import sys; open(sys.argv[1], 'w').write('1. Subtract.')\""],
+    ids=["typed", "in an editor"],
 )
 def test_a_person_edits_a_plan_in_a_real_terminal(taught_run, editor):
-    pexpect = pytest.importorskip("pexpect")
-    arguments = ["-m", "stratagem", "solve", QUESTION, "--model", str(taught_run), "--interactive"]
-    env = os.environ | {"VISUAL": "", "EDITOR": editor}
-    terminal = pexpect.spawn(sys.executable, arguments, env=env, encoding="utf-8", timeout=180)
+    fdpexpect = pytest.importorskip("pexpect.fdpexpect")
+    ours, theirs = os.openpty()
+    terminal = fdpexpect.fdspawn(ours, encoding="utf-8", timeout=180)
+    command = ["stratagem", "solve", QUESTION, "--model", taught_run, "--interactive"]
+    env = {"VISUAL": "", "EDITOR": editor}
     dialogue = [
         (r"(?s)Plan 1:\s+1\. \w+\..*q quits: ", "99"),
         (r"(?s)Type a number.*q quits: ", "e 1"),
     ]
     dialogue += [] if editor else [("> ", "Subtract."), ("> ", "")]
-    for awaited, typed in dialogue:
-        terminal.expect(awaited)
-        terminal.sendline(typed)
-    terminal.expect(r"Plan (\d):\s+1\. Subtract\.")
-    terminal.sendline(terminal.match[1])
-    terminal.expect("Answer: 2")
-    terminal.expect(pexpect.EOF)
-    assert terminal.wait() == 0
+    with Process(*command, env=env, terminal=os.ttyname(theirs)) as process:
+        for awaited, typed in dialogue:
+            terminal.expect(awaited)
+            terminal.sendline(typed)
+        terminal.expect(r"Plan (\d):\s+1\. Subtract\.")
+        terminal.sendline(terminal.match[1])
+        terminal.expect("Answer: 2")
+        assert process.wait() == 0
+    os.close(theirs)
+    terminal.close()

@@ -1,15 +1,14 @@
 """Whole runs on the stand-in GPU, beside the same runs on the CPU."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 import stratagem
 from stratagem.core.files import Journal
+from tests.launch import Process
 from tests.seeing import noise, save_tiny_qwen_vl
+from tests.support import LAST, UNJUDGED
 
 MIXED = "Expected all tensors to be on the same device"
 # For each fault: the run that it is planted in, the error, and the function that meets it.
@@ -33,9 +32,9 @@ def define_runs(recipe, folder):
     taught = [{"question": f"Leo has {n}.", "answer": 1, "solution": "Add."} for n in range(3)]
     # A row much longer than the others is attended to alone, without a mask.
     taught.append({"question": "Why?", "answer": 2, "solution": "Add one more. " * 12})
-    sft = {"kind": "sft", "target": "solutions", "data": taught, "batch": 4, "epochs": 2}
+    sft = {"kind": "sft", "target": "solutions", "data": taught, "batch": 4, "epochs": 2} | LAST
     rl = {"kind": "rl", "method": "plain", "steps": 2, "batch": 2, "rollouts": 6, "kl": 0.1}
-    rl |= {"lr": 0.001, "schedule": "constant", "warmup": 0}
+    rl |= {"lr": 0.001, "schedule": "constant", "warmup": 0} | UNJUDGED
     actions = {name: {"prompt": name, "max_tokens": 3} for name in ("Add", "Divide")}
     search = {"kind": "library", "seeds": 3, "iterations": 2, "pcc": "lexical", "actions": actions}
     evaluation = {"kind": "eval", "strategy": "templates", "budget": 1, "samples": 2}
@@ -47,7 +46,7 @@ def define_runs(recipe, folder):
         "search": run({"library": search, "after": evaluation}),
         "sft": run({"sft": sft | {"gradient_checkpointing": True}}),
         "rl": run({"rl": rl}),
-        "lora": run({"rl": rl | {"lora": {"rank": 2}}}),
+        "lora": run({"rl": rl | {"lora": {"rank": 2}, "keep": "best"}}),
         "image": run({"sft": sft | {"data": shown}, "rl": rl | {"steps": 1}}, **seeing),
         "bfloat16": run({"rl": rl}, device="auto", dtype="auto"),
         "first step": run({"rl": rl | {"steps": 1}}),
@@ -71,12 +70,11 @@ def outcomes(recipe, folder):
     runs["step count"]["fault"] = "step count"
     (folder / "runs.json").write_text(json.dumps(runs))
 
-    command = [sys.executable, "-m", "tests.cuda_stand_in.scenarios", folder / "runs.json"]
-    with subprocess.Popen(command, cwd=Path(__file__).parents[2]) as child:
+    with Process("tests.cuda_stand_in.scenarios", folder / "runs.json") as child:
         for name in COMPARED:
             overrides = runs[name]["overrides"] | {"engine.device": "cpu"}
             stratagem.run(recipe, folder / "cpu" / name, overrides)
-    assert child.returncode == 0
+        assert child.wait() == 0, child.stderr[-6000:]
     return json.loads((folder / "outcomes.json").read_text())
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from stratagem.data.load import read_source
-from stratagem.runs.datasets import _described
+from stratagem.runs.datasets import _describe
 from stratagem.runs.sources import Sources
 from stratagem.verifiers import Grader
 
@@ -44,7 +44,7 @@ def test_a_run_records_the_commit(cached):
         too_long = None
 
     found = Sources(Prompter(), Grader(), 0).for_training("owner/set")
-    assert _described(found)["revision"] == COMMIT
+    assert _describe(found)["revision"] == COMMIT
 
 
 def test_a_file_has_no_revision(save, refusal):

@@ -6,7 +6,7 @@ import pytest
 from stratagem.evaluation.diagnosis import diagnose
 from stratagem.methods.templaterl.actions import Action
 from stratagem.methods.templaterl.library import Template
-from stratagem.methods.templaterl.trials import Trials
+from stratagem.methods.templaterl.runner import TemplateRunner
 from stratagem.methods.writer import Writer
 from stratagem.verifiers import Grader
 from tests.methods.templaterl.test_validated import model, problems, routes
@@ -17,8 +17,8 @@ ACTIONS = {name: Action(prompt=name, can_open=name != "B") for name in "ABC"}
 
 
 def diagnosed(sampler, asked, templates=()):
-    trials = Trials(Writer(sampler, sampler.prompter, 1.0), Grader(), ACTIONS, 0)
-    return asyncio.run(diagnose(asked, trials, templates, 4, 64))
+    runner = TemplateRunner(Writer(sampler, sampler.prompter, 1.0), Grader(), ACTIONS, 0)
+    return asyncio.run(diagnose(asked, runner, templates, 4, 64))
 
 
 def test_it_finds_the_kinds_that_rl_cannot_learn_and_the_guidance_that_helps():
@@ -40,7 +40,9 @@ def test_it_finds_the_kinds_that_rl_cannot_learn_and_the_guidance_that_helps():
     [
         (" hm", "7", ["The model already solves"]),
         (" hm", "78", ["Plain RL can help", "No action or template"]),
-        (" hm" * 20, "8", ["Raise --max-tokens first: 100%", "Plain RL has little", "No action"]),
+        (" hm" * 20, "78", ["Raise --max-tokens first: 100%", "Plain RL can help", "No action"]),
+        (" hm", "8" * 40 + "7", ["Plain RL has little", "No action"]),
+        (" hm" * 20, "8", ["No response was right, guided or not, and 0% gave no answer. 100%"]),
     ],
 )
 def test_the_advice_follows_the_figures(step, answers, starts):

@@ -10,7 +10,7 @@ from stratagem.evaluation.config import EvalConfig
 from stratagem.evaluation.evaluator import Evaluator
 from stratagem.evaluation.folder import EvaluationFolder
 from stratagem.evaluation.results import mark_pareto_front, summarize
-from stratagem.evaluation.steering import corrupted
+from stratagem.evaluation.steering import corrupt_plan
 from stratagem.methods.e2c.format import parse
 from stratagem.methods.templaterl.actions import Action
 from stratagem.methods.templaterl.library import Library
@@ -107,7 +107,7 @@ def test_endings_and_missing_answers_are_reported():
 
 def test_a_missing_sample_is_an_error_and_not_a_wrong_answer():
     with pytest.raises(StratagemError, match="missing"):
-        summarize(PROBLEMS, {}, EvalConfig().settings()[0], Grader())
+        summarize(PROBLEMS, {}, 1, Grader())
 
 
 def test_an_interrupted_evaluation_resumes_and_keeps_every_sample(tmp_path):
@@ -206,5 +206,5 @@ def test_steering_finds_a_loss_only_where_executions_follow_their_plans(obeys, t
 
 
 def test_any_plan_can_be_corrupted():
-    assert corrupted("1. Add them.\n2. Then divide.") == "1. Subtract them.\n2. Then multiply."
-    assert corrupted("1. Look.\n2. Think.\n3. Decide.") == "1. Think.\n2. Look."
+    assert corrupt_plan("1. Add them.\n2. Then divide.") == "1. Subtract them.\n2. Then multiply."
+    assert corrupt_plan("1. Look.\n2. Think.\n3. Decide.") == "1. Think.\n2. Look."

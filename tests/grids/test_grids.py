@@ -1,20 +1,21 @@
 import json
+import multiprocessing
 import re
 import signal
-import subprocess
 import sys
-import time
-from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
 
 import stratagem
+from stratagem.cli.main import main
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import Journal
+from stratagem.grids import cells
 from stratagem.grids.runner import GridRun
 from stratagem.runs.folder import RunFolder
+from tests.launch import FORKS, Process
 from tests.reader import rows
 
 GRID = """
@@ -112,7 +113,10 @@ def test_the_first_seed_takes_over_the_training_of_the_best_trial(done, recipe, 
     assert not list(arm.rglob("*.safetensors"))
 
 
-def test_jobs_give_the_same_results_and_a_failed_run_spares_the_others(done, recipe, tmp_path):
+def test_jobs_give_the_same_results_and_a_failed_run_spares_the_others(
+    done, recipe, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("stratagem.grids.cells.get_context", lambda _: FORKS)
     text = GRID.replace("tune = [{ stages.rl.lr = 0 }, { stages.rl.lr = 0.01 }]", "")
     broken = "[arms.broken]\nseeds = [0]\nset.stages.rl.tokens = 1\n[arms.plain]"
     file = write_grid(tmp_path, recipe, text.replace("[arms.plain]", broken))
@@ -122,18 +126,20 @@ def test_jobs_give_the_same_results_and_a_failed_run_spares_the_others(done, rec
     assert (row["difference"], row["seeds"]) == (0, 2)
 
 
+def grid_with_forked_jobs(*arguments):
+    """Jobs that start afresh would spend most of the test on their imports."""
+    cells.get_context = lambda _: multiprocessing.get_context("fork")
+    sys.argv = ["stratagem", "grid", *map(str, arguments)]
+    main()
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_jobs_end_with_the_command_and_save_their_work(recipe, tmp_path, number):
     text = "set.stages = { before = 'default', rl.steps = 10_000, rl.checkpoint_every = 10_000 }"
     file = write_grid(tmp_path, recipe, f"{text}\n[arms.a]")
-    command = [sys.executable, "-m", "stratagem", "grid", file, "--out", tmp_path, "--jobs", "2"]
-    # A shell's background job inherits an ignored SIGINT.
-    heeded = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with psutil.Popen(command, stderr=subprocess.DEVNULL, preexec_fn=heeded) as grid:
-        while len(list(tmp_path.glob("a/*/rl/trajectories.jsonl"))) < 2:
-            assert grid.poll() is None
-            time.sleep(0.1)
-        jobs = [each for each in grid.children() if "spawn_main" in " ".join(each.cmdline())]
+    with Process(grid_with_forked_jobs, file, "--out", tmp_path, "--jobs", "2") as grid:
+        grid.wait_until(lambda: len(list(tmp_path.glob("a/*/rl/trajectories.jsonl"))) == 2)
+        jobs = psutil.Process(grid.pid).children()
         grid.send_signal(number)
         left = psutil.wait_procs(jobs, timeout=120)[1]
         for each in left:
@@ -145,8 +151,8 @@ def test_jobs_end_with_the_command_and_save_their_work(recipe, tmp_path, number)
 
 def test_an_arm_can_start_from_the_run_of_its_own_seed(recipe, tmp_path):
     file = write_grid(tmp_path, recipe, "[arms.a]\nset.model = 'start-{seed}'")
-    cells = GridRun(file, tmp_path, {"stages.rl.batch": "2"}).finals("a")
-    assert [cell.keys["model"] for cell in cells] == ["start-0", "start-1", "start-2"]
+    finals = GridRun(file, tmp_path, {"stages.rl.batch": "2"}).finals("a")
+    assert [cell.keys["model"] for cell in finals] == ["start-0", "start-1", "start-2"]
 
 
 @pytest.mark.parametrize(
@@ -161,7 +167,7 @@ def test_an_arm_can_start_from_the_run_of_its_own_seed(recipe, tmp_path):
         ("", "", {"data.validation": None}, "Tuning needs data.validation"),
         ("", "", {"stages.rl.lr": "1"}, "stages.rl.lr is tuned"),
         ("", "", {"seed": "1"}, "seeds are those of the grid"),
-        ("seeds = [0, 1]", "format = 2", {}, "Upgrade Stratagem"),
+        ("seeds = [0, 1]", "format = 3", {}, "Upgrade Stratagem"),
     ],
 )
 def test_a_mistake_is_found_before_any_run(recipe, tmp_path, old, new, overrides, message):

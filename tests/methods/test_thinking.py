@@ -9,15 +9,16 @@ from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.training import TrainingSample
 from stratagem.core.trajectory import context_ids
-from stratagem.methods.e2c.examples import Example
+from stratagem.methods.e2c.examples import teach_plan
 from stratagem.methods.e2c.format import sections
 from stratagem.methods.e2c.planner import Plan, Planner
 from stratagem.methods.e2c.rollout import ExploreExecute, PlanConfig
 from stratagem.methods.plain import Plain
+from stratagem.methods.solutions import teach_solution
 from stratagem.methods.templaterl.library import STARTER, Template
 from stratagem.methods.templaterl.rollout import follow
 from stratagem.methods.writer import Writer, final_answer
-from stratagem.runs.dispatch import _asked_as
+from stratagem.runs.dispatch import _restore_prompts
 from stratagem.strategies import STRATEGIES, Attempt, StrategyConfig
 from tests.support import CHAT_TEMPLATE, UNSCORED, Scripted, tiny_tokenizer, tools_for
 
@@ -147,7 +148,7 @@ def test_plans_take_the_thoughts_place_alike_in_rollouts_and_in_sft(template):
     done = asyncio.run(ExploreExecute(writer, PlanConfig()).rollout(PROBLEM, 0, 0))
     assert EMPTY + "<EXPLORATION>1. Add." in text_of(done.spans)
     assert sections(done).well_formed
-    taught = Example(PROBLEM, plan, work).trajectory(prompter, "plans")
+    taught = teach_plan(replace(PROBLEM, columns={"plan": plan, "execution": work}), prompter)
     assert context_ids(taught.spans[:-1]) == context_ids(done.spans)
 
 
@@ -171,8 +172,7 @@ def test_short_replies_and_plans_in_words_skip_the_thought(template):
     ],
 )
 def test_a_taught_solution_has_one_thought_in_the_models_marks(template, solution, taught):
-    example = Example(replace(PROBLEM, solution=solution))
-    spans = example.trajectory(prompter_for(template), "solutions").spans
+    spans = teach_solution(replace(PROBLEM, solution=solution), prompter_for(template)).spans
     assert text_of(spans).endswith("assistant\n<think>\n" + taught)
 
 
@@ -217,7 +217,8 @@ def test_an_answer_in_the_tasks_own_form_is_well_formed():
 
 def test_synthesised_examples_get_back_their_own_earlier_turns():
     originals = [replace(PROBLEM, id=n, history=(("user", n),), prefill=n) for n in "ab"]
-    assert _asked_as([replace(PROBLEM, id=n) for n in "ab"], originals) == originals
+    restored = _restore_prompts([replace(PROBLEM, id=n) for n in "ab"], originals)
+    assert restored == [replace(each, untaught_turns=frozenset([0])) for each in originals]
 
 
 @pytest.mark.parametrize("tag", ["think", "reasoning", "scratchpad"])

@@ -2,8 +2,6 @@ import shutil
 
 import pytest
 
-import stratagem
-
 
 @pytest.fixture(scope="module")
 def browser():
@@ -35,7 +33,5 @@ def opened(browser):
 
 
 @pytest.fixture(scope="session")
-def run(recipe, tmp_path_factory):
-    out = tmp_path_factory.mktemp("report") / "guided"
-    stratagem.run(recipe, out)
-    return out
+def run(finished_run):
+    return finished_run

@@ -14,10 +14,10 @@ from stratagem.rl.advantages import advantages, compute_advantages
 from stratagem.rl.config import RolloutConfig
 from stratagem.rl.rewards import assign_rewards, load_rewards
 from stratagem.rl.rollouts import sample_groups
-from stratagem.rl.samples import to_samples
+from stratagem.rl.step import RLStep
 from stratagem.verifiers import Grader
 from tests.stages.test_loop import GUIDED, PROBLEMS, spaces
-from tests.support import Scripted
+from tests.support import Scripted, tiny_prompter
 
 ALGORITHMS = ["dr_grpo", "grpo", "rloo"]
 
@@ -37,15 +37,21 @@ def test_equal_rewards_give_exactly_zero(algorithm, rewards):
     assert advantages(rewards, algorithm) == [0.0] * len(rewards)
 
 
-def scored(values, **config):
+def to_samples(group, config, **others):
+    unused = dict.fromkeys(("engine", "trainer", "method", "grader", "rewards"))
+    return RLStep(**unused, config=config, **others).to_samples(group, seed=0)
+
+
+def scored(values, cap=1500, **config):
     """The rollouts, advantages and samples of one guided group whose rewards are `values`."""
-    sampler, remaining = Scripted(lambda _, params: " has" * (1 + params.seed % 5)), iter(values)
+    prompter, remaining = tiny_prompter(max_tokens=cap), iter(values)
+    sampler = Scripted(lambda _, params: " has" * (1 + params.seed % 5), prompter)
     method = GUIDED(Writer(sampler, sampler.prompter, 1.0))
     [group] = asyncio.run(sample_groups(method, Grader(), {0: PROBLEMS[0]}, 4, seed=0))
     config = RolloutConfig(**{"rewards": [lambda problem, response: next(remaining)]} | config)
     assign_rewards(group, load_rewards(config, sampler.prompter))
     found = compute_advantages(group, config)
-    return group, found, to_samples(group, found, config)
+    return group, found, to_samples(group, config)
 
 
 @pytest.mark.parametrize("answer", ["7", "8"])
@@ -58,8 +64,8 @@ def test_only_a_right_rollout_is_imitated_and_it_ends_with_the_turn(answer):
     [group] = asyncio.run(sample_groups(method, Grader(), {0: problem}, 2, seed=0))
     config = RolloutConfig(imitation=0.5)
     assign_rewards(group, load_rewards(config, sampler.prompter))
-    sample, _ = to_samples(group, [0.0, 0.0], config, end_of_turn=9999)
-    assert set(sample.imitation) == {0.5 * (answer == "7")}
+    sample, _ = to_samples(group, config, end_of_turn=9999)
+    assert set(sample.weights.get("ce", [0])) == {0.5 * (answer == "7")}
     assert (sample.target_ids[-1] == 9999) == (answer == "7")
 
 
@@ -73,7 +79,7 @@ def test_templates_compete_unless_each_has_its_own_baseline():
 def test_a_rollout_without_a_finite_reward_is_left_out_and_reported(bad, caplog):
     with caplog.at_level(logging.WARNING):
         _, _, rows = scored([1, bad, 0, 0.5])
-    assert [row.advantages[0] for row in rows] == [0.5, -0.5, 0]
+    assert [row.weights["pg"][0] for row in rows] == [0.5, -0.5, 0]
     assert "1 of 4 rollouts" in caplog.text
 
 
@@ -86,10 +92,10 @@ def test_rewards_add_up_by_weight_and_are_logged_apart():
 
 
 def test_truncated_rollouts_can_be_masked_and_still_count_in_the_baseline():
-    group, advantages, rows = scored([1, 0, 0, 0], mask_truncated=True)
+    group, advantages, rows = scored([1, 0, 0, 0], cap=3, mask_truncated=True)
     kept = [a for each, a in zip(group, advantages, strict=True) if not each.trajectory.truncated]
     assert 0 < len(kept) < 4
-    assert [row.advantages[0] for row in rows] == kept
+    assert [row.weights["pg"][0] for row in rows] == kept
     assert advantages == [0.75, -0.25, -0.25, -0.25]
 
 

@@ -129,7 +129,7 @@ def test_a_seeded_run_repeats_and_resumes_exactly(tmp_path, method, dtype, chang
     whole = run(tmp_path / "whole")
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path / "cut", rewards=[failing_at(5)])
-    assert '"token_versions"' in next(tmp_path.glob("cut/checkpoints/*3/state.json")).read_text()
+    assert '"versions"' in next(tmp_path.glob("cut/checkpoints/*3/state.json")).read_text()
     assert torch.equal(run(tmp_path / "cut"), whole)
     for journal in ("metrics", "trajectories"):
         assert logged(tmp_path / "cut", journal) == logged(tmp_path / "whole", journal)

@@ -1,13 +1,17 @@
+from itertools import count
 from random import Random
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM
 
 from stratagem.methods.plain import Plain
-from stratagem.rl.collapse import find_collapse
-from tests.stages.test_loop import logged, train
-from tests.trainer.batches import flat
+from stratagem.rl import collapse
+from tests.stages.test_loop import FLAT_RATE, logged, scoring, train
+
+
+def find_collapse(rewards, batch, cut_off=None):
+    pairs = zip(rewards, cut_off or [0] * len(rewards), strict=True)
+    return collapse.find_collapse([{"reward": r, "truncated": t} for r, t in pairs], batch)
 
 
 @pytest.mark.parametrize(
@@ -51,25 +55,22 @@ def test_the_noise_of_small_batches_is_no_collapse(chance):
     assert not any(find_collapse(rewards[:end], batch=4) for end in range(1, 201))
 
 
-def test_a_collapse_is_warned_of_moves_no_weight_and_leaves_the_best_weights(tmp_path, caplog):
-    def fading():
-        calls = iter(range(10**6))
+@pytest.mark.parametrize(("solved", "stops"), [(10, False), (1, True)])
+def test_a_collapse_is_warned_of_and_validated_at_once(tmp_path, caplog, solved, stops):
+    def run(name, steps, **watched):
+        calls = count()
 
-        def reward(problem, response):
+        def fading(problem, response):
             call = next(calls)
             return 0.0 if call >= 3 * 20 else 1 - 0.1 * (call % 3)
 
-        return reward
+        settings = {"batch": 5, "checkpoint_every": 99, "rewards": [fading], **FLAT_RATE}
+        return train(tmp_path / name, Plain, steps=steps, **settings, **watched)
 
-    def run(name, steps):
-        settings = {"batch": 5, "schedule": "constant", "warmup": 0, "checkpoint_every": 2}
-        return train(tmp_path / name, Plain, steps=steps, rewards=[fading()], **settings)
-
-    collapsed = run("long", 10)
+    collapsed = run("long", 10, validate_every=99, **scoring(10, solved, solved))
+    steps = logged(tmp_path / "long")
+    validated = [step["step"] for step in steps if "validation" in step]
     assert caplog.text.count("Training has collapsed") == 1
-    assert "The best checkpoint is that of step 2" in caplog.text
-    assert f"of step 2, are in {tmp_path / 'long' / 'best'}" in caplog.text
-    assert [step["grad_norm"] > 0 for step in logged(tmp_path / "long")] == [True] * 3 + [False] * 7
+    assert (validated, len(steps)) == (([6], 6) if stops else ([6, 10], 10))
+    assert [step["grad_norm"] > 0 for step in steps] == [step["step"] <= 3 for step in steps]
     assert torch.equal(collapsed, run("three", 3))
-    best = AutoModelForCausalLM.from_pretrained(tmp_path / "long" / "best")
-    assert torch.equal(flat(best.parameters()), run("two", 2))

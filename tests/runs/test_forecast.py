@@ -95,11 +95,11 @@ def test_the_kv_cache_is_what_a_stage_leaves_free(e2c, monkeypatch):
     monkeypatch.setattr(EngineConfig, "torch_device", lambda _: torch.device("cuda"))
     monkeypatch.setattr(memory, "device_bytes", lambda _: 80e9)
     for name, rows in (("before", 42), ("explore", 29)):
-        cache = memory.sized(EngineConfig(), planned.held(name)).cache_gb * 2**30
+        cache = memory.fit_cache(EngineConfig(), planned.held(name)).cache_gb * 2**30
         assert cache == pytest.approx(planned.memory[name].cache)
         assert cache // (8192 * KV_BYTES) == rows
-    assert memory.sized(EngineConfig(cache_gb=3), 1e9).cache_gb == 3
-    assert memory.sized(EngineConfig(sampler="vllm"), 20e9).vllm.memory == pytest.approx(0.6)
+    assert memory.fit_cache(EngineConfig(cache_gb=3), 1e9).cache_gb == 3
+    assert memory.fit_cache(EngineConfig(sampler="vllm"), 20e9).vllm.memory == pytest.approx(0.6)
 
 
 def test_a_run_that_cannot_fit_is_warned_of(recipe, tmp_path, monkeypatch, caplog):

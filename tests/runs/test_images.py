@@ -23,7 +23,7 @@ from stratagem.models.loading import load_model, load_prompter
 from stratagem.models.vision import tower
 from stratagem.trainer.logprob_model import LogprobModel
 from stratagem.trainer.packing import TreePack
-from tests.launch import torchrun
+from tests.launch import on_two_ranks
 from tests.seeing import SMOL_VLM, noise, save_tiny_qwen_vl
 from tests.stand_ins import ChatApi
 from tests.support import UNSCORED, sample, sampler_for, together
@@ -134,7 +134,7 @@ def test_a_sampled_placeholder_is_a_token_like_any_other(qwen):
     prompt = prompter.prompt(asking(noise(0)))
     stray = Span(role="step", ids=(model.config.image_token_id, 9), weight=1, logprobs=(0, 0))
     [after] = together(sample(sampler_for(model, prompter), [prompt, stray]))
-    row = TrainingSample.of((prompt, stray, after), 1.0)
+    row = TrainingSample.of((prompt, stray, after), pg=1.0)
     scorer = LogprobModel(model, prompter.vocabulary)
     assert scorer.logprobs([row])[0][2:] == pytest.approx(after.logprobs, abs=1e-4)
     scorer.backward([row], lambda _: lambda __, logprobs: logprobs.sum())
@@ -248,7 +248,7 @@ def test_sft_search_and_rl_teach_what_only_the_image_tells(qwen, tmp_path, ranks
         tomlkit.dumps(document | {"engine": {"dtype": "float32"}})
     )
     if ranks == 2:
-        torchrun("stratagem", "run", tmp_path / "recipe.toml", "--out", tmp_path / "run")
+        on_two_ranks("stratagem", "run", tmp_path / "recipe.toml", "--out", tmp_path / "run")
     assert (
         stratagem.run(tmp_path / "recipe.toml", tmp_path / "run")["stages"]["after"]["accuracy"]
         == 1

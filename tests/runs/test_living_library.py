@@ -13,7 +13,7 @@ from stratagem.methods.templaterl.library_file import load_library, merge_librar
 from stratagem.runs.library import update_library
 from tests.evaluation.test_evaluator import evaluate
 from tests.stand_ins import ChatApi
-from tests.support import Scripted, tiny_prompter
+from tests.support import LAST, Scripted, tiny_prompter
 
 MINE = """\
 # Mine.
@@ -34,7 +34,8 @@ pcc = 1
 
 def rl(tmp_path, **keys):
     (tmp_path / "mine.toml").write_text(MINE)
-    stage = {"kind": "rl", "steps": 4, "batch": 3, "rollouts": 4, "checkpoint_every": 1} | keys
+    stage = {"kind": "rl", "steps": 4, "batch": 3, "rollouts": 4, "checkpoint_every": 1}
+    stage |= LAST | keys
     return {
         "stages": {"library": {"kind": "library", "file": str(tmp_path / "mine.toml")}, "rl": stage}
     }
@@ -50,6 +51,8 @@ def at_steps(actions, rollouts=12):
             actions.get(len(calls) // rollouts + 1, lambda: None)()
         return 0
 
+    # A run knows a closure by what it holds, and this one holds the test's own actions.
+    reward.__qualname__ = "reward"
     return ["answer", reward]
 
 
@@ -90,6 +93,7 @@ def test_plans_feed_a_library_by_keywords(plan_run, recipe, tmp_path):
         "steps": 1,
         "batch": 2,
         "guidance": {"growth": "keywords"},
+        **LAST,
     }
     stratagem.run(
         recipe, tmp_path, {"model": str(plan_run), "prompt": None, "stages": {"rl": stage}}

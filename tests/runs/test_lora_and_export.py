@@ -12,7 +12,7 @@ from stratagem.core.files import Journal
 from stratagem.engines.embedded.fused import PackedLinear
 from stratagem.models.devices import has_native_bf16
 from stratagem.runs.export import export
-from tests.support import gap, injected, sample, sampler_for, tiny_model, together
+from tests.support import LAST, gap, injected, sample, sampler_for, tiny_model, together
 from tests.trainer.batches import rollouts, rows_of, trainer_for
 
 IDS = torch.tensor([[5, 60, 70, 80]])
@@ -28,9 +28,9 @@ def plain(folder):
 
 def stages(rl_steps):
     taught = [{"question": f"Leo has {n}.", "answer": 1, "solution": "Add."} for n in range(8)]
-    sft = {"kind": "sft", "target": "solutions", "data": taught, "batch": 4, "lr": 0.003}
+    sft = {"kind": "sft", "target": "solutions", "data": taught, "batch": 4, "lr": 0.003} | LAST
     rl = {"kind": "rl", "method": "plain", "steps": rl_steps, "batch": 4, "kl": 0.1, "lr": 0.01}
-    rl |= {"lora": {"rank": 3, "alpha": 5}, "schedule": "constant", "warmup": 0}
+    rl |= {"lora": {"rank": 3, "alpha": 5}, "schedule": "constant", "warmup": 0} | LAST
     return {
         "stages": {"sft": sft | {"lora": {"rank": 2, "modules": ["q_proj", "up_proj"]}}, "rl": rl}
     }

@@ -47,6 +47,7 @@ def test_rollouts_that_the_verifier_fails_on_are_left_out_whatever_else_rewards_
         "steps": 1,
         "batch": 2,
         "rewards": ["answer", "length"],
+        "keep": "last",
     }
     changes = {
         "data.train": stratagem.load_problems(ROWS, verifier=fragile, **UNENDING),

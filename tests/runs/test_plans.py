@@ -162,7 +162,10 @@ def test_a_question_may_be_taught_several_ways_and_never_a_test_question(plan_re
         for n, plan in [(1, "Add"), (1, "Count"), (600, "Add")]
     ]
     checked = dry_run(plan_recipe, None, {"stages": {"sft": {"kind": "sft", "data": rows}}}).data
-    assert [problem.columns["plan"] for problem in checked.own["sft", "data"]] == ["Add", "Count"]
+    assert [problem.columns["plan"] for problem in checked.stages["sft"]["data"]] == [
+        "Add",
+        "Count",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -173,7 +176,6 @@ def test_a_question_may_be_taught_several_ways_and_never_a_test_question(plan_re
         ({"stages.data.distill_prompt": "medicl"}, "Did you mean 'medical'"),
         ({"stages.explore.rewards": "lenght"}, "Did you mean 'length'"),
         ({"stages.data.writer": "http://me:pw@127.0.0.1:1/v1"}, "no password"),
-        ({"stages.sft.validate_every": 2}, r"data\.validation"),
         ({"model": "http://127.0.0.1:1/v1"}, "cannot be trained"),
     ],
 )

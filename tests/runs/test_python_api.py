@@ -17,8 +17,9 @@ from stratagem.methods.templaterl.library_file import load_library
 from stratagem.runs.overrides import parse_assignments
 from stratagem.runs.resolve import resolve_recipe
 from stratagem.trainer.losses import ppo_clip_loss
+from tests.support import LAST
 
-RL = {"kind": "rl", "method": "plain", "steps": 3, "batch": 2, "rollouts": 4, "lr": 0.01}
+RL = {"kind": "rl", "method": "plain", "steps": 3, "batch": 2, "rollouts": 4, "lr": 0.01} | LAST
 SHORT = {"prompt.instruction": "", "prompt.max_tokens": 6, "prompt.answer_tokens": 4}
 
 

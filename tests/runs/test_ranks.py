@@ -2,7 +2,6 @@
 
 import shutil
 import signal
-import time
 
 import pytest
 import tomlkit
@@ -12,7 +11,8 @@ from safetensors.torch import load_file
 import stratagem
 from stratagem.core.files import Journal, write_json
 from stratagem.runs.folder import RunFolder
-from tests.launch import bare_ranks, torchrun
+from tests.launch import on_two_ranks, start_ranks, torchrun
+from tests.support import LAST
 
 
 def weights(stage):
@@ -34,7 +34,7 @@ def everything(recipe, plan_recipe, tmp_path_factory):
     stages["rl"] |= {"steps": 4, "batch": 3, "mini_batch": 2, "checkpoint_every": 2, "lr": 0.003}
     stages["rl"] |= {"validate_every": 2, "resample": 1}
     stages["data"] = {"kind": "synthesis", "writer": "data", "data": taught, "problems": 9}
-    stages["sft"] = {"kind": "sft", "batch": 4, "lr": 0.003, "lora": {"rank": 2}}
+    stages["sft"] = {"kind": "sft", "batch": 4, "lr": 0.003, "lora": {"rank": 2}} | LAST
     document["data"]["validation"] = "arithmetic::split=validation,count=3,difficulty=1"
     (folder / "recipe.toml").write_text(tomlkit.dumps(document))
     stratagem.run(folder / "recipe.toml", folder / "one")
@@ -102,16 +102,12 @@ def test_a_dead_rank_ends_the_other_and_a_signal_to_one_stops_both_at_a_checkpoi
     metrics = Journal(out / "rl" / "metrics.jsonl")
 
     def after_more_steps(number):
-        target, ranks = len(list(metrics)) + 3, bare_ranks(*command)
-        try:
-            while len(list(metrics)) < target:
-                assert ranks[0].poll() is None, ranks[0].stderr.read()
-                time.sleep(0.05)
-            ranks[1].send_signal(number)
-            return ranks[0].communicate(timeout=120)[1], [rank.wait(120) for rank in ranks]
-        finally:
-            for rank in ranks:
-                rank.kill()
+        target, (first, second) = len(list(metrics)) + 3, start_ranks(*command)
+        with first, second:
+            first.wait_until(lambda: len(list(metrics)) >= target)
+            second.send_signal(number)
+            codes = [first.wait(), second.wait()]
+            return first.stderr, codes
 
     said, codes = after_more_steps(signal.SIGKILL)
     assert (codes, "lost touch" in said, "Traceback" in said) == ([2, -9], True, False)
@@ -124,7 +120,7 @@ def test_a_dead_rank_ends_the_other_and_a_signal_to_one_stops_both_at_a_checkpoi
 
 @pytest.mark.parametrize("mistake", [("run", "nothing", "--out=x"), ("run", "--nothing")])
 def test_an_error_on_every_rank_is_printed_once(mistake):
-    said = torchrun("stratagem", *mistake, succeeds=False).stderr
+    said = on_two_ranks("stratagem", *mistake, succeeds=False).stderr
     assert len([line for line in said.lower().splitlines() if line.startswith("error: ")]) == 1
 
 
@@ -134,13 +130,13 @@ def test_asynchronous_lora_on_two_ranks_resumes_exactly_and_on_one(recipe, tmp_p
     stage |= {"lora": {"rank": 2}, "checkpoint_every": 2}
     document |= {"stages": {"rl": stage}, "engine": {"max_rows": 5, "dtype": "float32"}}
     (path := tmp_path / "recipe.toml").write_text(tomlkit.dumps(document))
-    torchrun("stratagem", "run", path, "--out", whole := tmp_path / "whole")
+    on_two_ranks("stratagem", "run", path, "--out", whole := tmp_path / "whole")
     for name in ("one", "two"):
         shutil.copytree(whole, tmp_path / name)
         for part in ("checkpoints/step-00000004", "model", "adapter"):
             shutil.rmtree(tmp_path / name / "rl" / part)
         write_json(tmp_path / name / "summary.json", RunFolder(whole).summary() | {"stages": {}})
-    torchrun("stratagem", "run", path, "--out", tmp_path / "two")
+    on_two_ranks("stratagem", "run", path, "--out", tmp_path / "two")
     stratagem.run(path, tmp_path / "one")
     assert torch.equal(weights(tmp_path / "two" / "rl"), weights(whole / "rl"))
     steps = list(Journal(tmp_path / "one" / "rl" / "metrics.jsonl"))

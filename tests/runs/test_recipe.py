@@ -69,7 +69,7 @@ def test_rewording_one_default_action_keeps_the_others(tmp_path):
         ("stages.again.kind=library", "one library"),
         ("stages.My/Stage.kind=eval", "may hold only"),
         ("seed.x=1", "'seed' is a value, not a table"),
-        ("format=2", "has format 2"),
+        ("format=3", "has format 3"),
     ],
 )
 def test_a_bad_setting_is_named_with_its_fix(assignment, message):

@@ -21,8 +21,8 @@ ONLY_RL = {f"stages.{name}": None for name in ("library", "before", "after")} | 
 
 
 @pytest.fixture(scope="module")
-def finished(recipe, tmp_path_factory):
-    out = tmp_path_factory.mktemp("finished") / "run"
+def finished(recipe, finished_run, tmp_path_factory):
+    out = shutil.copytree(finished_run, tmp_path_factory.mktemp("finished") / "run")
     return out, stratagem.run(recipe, out)
 
 

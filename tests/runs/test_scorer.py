@@ -13,8 +13,9 @@ from stratagem.models.devices import EngineConfig
 from stratagem.models.loading import load_model
 from stratagem.runs.run import dry_run
 from stratagem.trainer.scorer import load_heads
-from tests.launch import torchrun
+from tests.launch import on_two_ranks
 from tests.reader import stratagem_command
+from tests.support import LAST
 
 QUESTION = "Ada has 700 apples."
 SCORED = {"kind": "eval", "strategy": ["plan-score", "plan-random"], "budget": 16}
@@ -28,7 +29,11 @@ def recipe_on(plan_recipe, model, **tables):
 
 
 def rl(**keys):
-    return {"kind": "rl", "method": "plans", "steps": 3, "batch": 4, "rollouts": 8, "lr": 0} | keys
+    return (
+        {"kind": "rl", "method": "plans", "steps": 3, "batch": 4, "rollouts": 8, "lr": 0}
+        | LAST
+        | keys
+    )
 
 
 @pytest.fixture(scope="module")
@@ -163,6 +168,6 @@ def test_rollouts_that_teach_nothing_are_explained(
 def test_two_ranks_fit_the_scorer_that_one_does(plan_recipe, scored_run, tmp_path):
     recipe = recipe_on(plan_recipe, scored_run, scorer={"kind": "scorer", "run": str(scored_run)})
     (tmp_path / "recipe.toml").write_text(tomlkit.dumps(recipe))
-    torchrun("stratagem", "run", tmp_path / "recipe.toml", "--out", tmp_path / "two")
+    on_two_ranks("stratagem", "run", tmp_path / "recipe.toml", "--out", tmp_path / "two")
     one, two = (load_heads(run / "scorer/scorer.json") for run in (scored_run, tmp_path / "two"))
     assert two["plan"].weights == pytest.approx(one["plan"].weights, abs=1e-3)

@@ -4,6 +4,7 @@ import pytest
 
 import stratagem
 from stratagem.core.files import read_toml
+from stratagem.core.formats import FORMAT
 from stratagem.runs.shipped import shipped_recipes
 from tests.runs.test_plans import PROBLEMS, teacher
 from tests.stand_ins import ChatApi
@@ -25,7 +26,7 @@ REASONMED = [
 
 @pytest.mark.parametrize("name", shipped_recipes())
 def test_a_shipped_recipe_runs(name, recipe, guesser, plan_recipe, plan_run, taught_run, tmp_path):
-    document = read_toml(shipped_recipes()[name], 1)
+    document = read_toml(shipped_recipes()[name], FORMAT)
     overrides = {"model": str(plan_run) if document["model"].startswith("runs/") else guesser}
     overrides |= {"engine.sampler": "embedded", "prompt.max_tokens": 12, "prompt.answer_cue": None}
     overrides |= {"prompt.answer_stop": None, "prompt.answer_tokens": 4}

@@ -2,7 +2,7 @@
 
 import os
 import resource
-import subprocess
+import signal
 import sys
 
 import pytest
@@ -13,44 +13,80 @@ from stratagem.core.errors import StratagemError
 from stratagem.core.files import Journal, locked
 from stratagem.runs.folder import RunFolder
 from stratagem.trainer.checkpoints import Checkpoints
+from tests.launch import run
 from tests.runs.test_run import ONLY_RL
 
 
-def outcome(run):
+def outcome(folder):
     def timeless(record):
-        return {key: value for key, value in record.items() if key != "seconds"}
+        return {
+            key: timeless(value) if isinstance(value, dict) else value
+            for key, value in record.items()
+            if not key.endswith("seconds")
+        }
 
-    files = [
-        *run.glob("*/model/model.safetensors"),
-        *run.glob("*/trajectories.jsonl"),
-        run / "library.toml",
-    ]
+    names = ("model.safetensors", "trajectories.jsonl", "validation.jsonl", "library.toml")
+    files = [path for name in names for path in folder.rglob(name)]
     return (
-        {path.relative_to(run): path.read_bytes() for path in files if path.exists()},
+        {path.relative_to(folder): path.read_bytes() for path in files},
         {
             path.parent.name: list(map(timeless, Journal(path)))
-            for path in run.glob("*/metrics.jsonl")
+            for path in folder.glob("*/metrics.jsonl")
         },
-        {name: timeless(stage) for name, stage in RunFolder(run).summary()["stages"].items()},
+        timeless(RunFolder(folder).summary()["stages"]),
     )
 
 
-def test_twenty_kills_some_during_a_save_change_no_weight_and_no_figure(
-    recipe, plan_recipe, tmp_path
-):
-    document = tomlkit.loads(recipe.read_text()).unwrap()
+@pytest.fixture(scope="module")
+def whole(recipe, plan_recipe, tmp_path_factory):
+    """A run of every kind of stage that saves its work, all of which validate."""
+    document, folder = tomlkit.loads(recipe.read_text()).unwrap(), tmp_path_factory.mktemp("whole")
     stages, taught = document["stages"], str(plan_recipe.with_name("taught.jsonl"))
-    stages["rl"] |= {"checkpoint_every": 2, "kl": 0.05}
+    stages["rl"] |= {"steps": 4, "rollouts": 4, "checkpoint_every": 2, "kl": 0.05, "keep": "best"}
     stages["ahead"] = stages["rl"] | {"staleness": 1, "lora": {"rank": 2}, "checkpoint_every": 1}
-    document["engine"] = document.get("engine", {}) | {"max_rows": 24}
+    document["engine"] |= {"max_rows": 12}
+    document["data"] |= {"held_out": 6}
     stages["data"] = {"kind": "synthesis", "writer": "data", "data": taught, "problems": 12}
     stages["sft"] = {"kind": "sft", "batch": 4, "epochs": 3, "checkpoint_every": 2}
-    (tmp_path / "recipe.toml").write_text(tomlkit.dumps(document))
-    command = [sys.executable, "-m", "tests.runs.killer", tmp_path / "recipe.toml", tmp_path]
-    subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True, timeout=600)
-    whole, killed = outcome(tmp_path / "whole"), list(tmp_path.glob("killed-*"))
-    assert len(whole[0]) == 6
-    assert [outcome(run) == whole for run in killed] == [True] * max(len(killed), 1)
+    (folder / "recipe.toml").write_text(tomlkit.dumps(document))
+    stratagem.run(folder / "recipe.toml", folder / "run")
+    return folder / "run"
+
+
+def run_until(recipe, out, fatal=None):
+    """Die at the first file operation in `out` after which the pattern `fatal` matches there."""
+
+    def die(event, arguments):
+        if (
+            event in ("open", "os.rename")
+            and str(out) in str(arguments[0])
+            and any(out.glob(fatal))
+        ):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    if fatal:
+        sys.addaudithook(die)
+    stratagem.run(recipe, out)
+
+
+KILLS = {
+    "in the search": "library/search.jsonl",
+    "in an evaluation": "before/samples.jsonl",
+    "during a save": "rl/checkpoints/.step-00000004*.partial",
+    "with rollouts in flight": "ahead/checkpoints/step-00000002",
+    "as a rejected model is replaced": "ahead/rejected/model",
+    "in SFT": "sft/checkpoints/step-00000004",
+}
+
+
+def test_six_kills_change_no_weight_and_no_figure(whole, tmp_path):
+    recipe = whole.with_name("recipe.toml")
+    for moment, fatal in KILLS.items():
+        done = run(run_until, recipe, tmp_path, fatal)
+        assert done.returncode == -signal.SIGKILL, (moment, done.stderr[-6000:])
+    stratagem.run(recipe, tmp_path)
+    assert len(outcome(whole)[0]) >= 10
+    assert outcome(tmp_path) == outcome(whole)
 
 
 def test_a_full_disk_is_explained_and_leaves_the_last_checkpoint_whole(recipe, tmp_path):

@@ -2,11 +2,8 @@
 
 import asyncio
 import json
-import os
 import re
 import socket
-import subprocess
-import sys
 import threading
 import time
 import urllib.error
@@ -24,6 +21,7 @@ from stratagem.core.errors import StratagemError
 from stratagem.serve.protocol import ApiError, ChatRequest
 from stratagem.serve.relay import Relay
 from stratagem.serve.worker import Limits, Worker
+from tests.launch import Process
 from tests.support import tiny_model, tiny_tokenizer
 
 create_app = pytest.importorskip("stratagem.serve.app").create_app
@@ -70,17 +68,11 @@ def save_endless(folder, template=None):
 def endless(tmp_path_factory):
     """The real command, with a queue of two."""
     model = save_endless(tmp_path_factory.mktemp("endless"))
-    command = [sys.executable, "-m", "stratagem", "serve", "--model", model, "--port", "0"]
+    command = ["stratagem", "serve", "--model", model, "--port", "0"]
     command += ["--max-queue", "2", "--max-tokens", "90000", "--max-body", "20000"]
-    env = os.environ | {"STRATAGEM_API_KEY": KEY}
-    with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            url = next(
-                found[0] for line in server.stderr if (found := re.search(r"http://\S+", line))
-            )
-            yield openai.OpenAI(base_url=url, api_key=KEY, max_retries=0, timeout=120)
-        finally:
-            server.terminate()
+    with Process(*command, env={"STRATAGEM_API_KEY": KEY}) as server:
+        url = server.wait_until(lambda: re.search(r"(http://\S+)\s", server.stderr))[1]
+        yield openai.OpenAI(base_url=url, api_key=KEY, max_retries=0, timeout=120)
 
 
 @pytest.fixture(scope="module")

@@ -19,6 +19,7 @@ from stratagem.models.devices import EngineConfig
 from stratagem.stages.base import StageContext
 from stratagem.stages.data_order import batch_for
 from stratagem.stages.rl_loop import RLConfig, RLLoop
+from stratagem.stages.validation import Validation, measure_accuracy
 from stratagem.verifiers import Grader
 from tests.support import tiny_model, tiny_prompter
 from tests.trainer.batches import flat
@@ -36,15 +37,27 @@ def spaces(problem, response):
     return response.count(" ") / 6
 
 
-def train(folder, method=GUIDED, dtype="float32", validation=(), trackers=(), **changes):
+def train(
+    folder,
+    method=GUIDED,
+    dtype="float32",
+    validation=(),
+    measure=measure_accuracy,
+    trackers=(),
+    **changes,
+):
     settings = {"steps": 5, "batch": 2, "rollouts": 4, "lr": 0.01, "rewards": [spaces]}
-    config = RLConfig(**settings | {"checkpoint_every": 1} | changes)
+    config = RLConfig(**settings | {"checkpoint_every": 1, "truncated_reward": 1} | changes)
     model, prompter = tiny_model(), tiny_prompter(max_tokens=6, instruction="", answer_cue="")
     engine = EngineConfig(device="cpu", dtype=dtype)
-    setup = StageContext(
-        prompter, Grader(), engine, folder, 0, validation=validation, trackers=trackers
-    )
-    RLLoop(model, PROBLEMS, config, setup, method).train()
+    setup = StageContext(prompter, Grader(), engine, folder, 0, trackers=trackers)
+    loop = RLLoop(model, PROBLEMS, config, setup, method)
+    if validation:
+        measures = {"accuracy": measure}
+        loop.validation = Validation(
+            problems=validation, watched=len(validation), grader=setup.grader, measures=measures
+        )
+    loop.train()
     return flat(AutoModelForCausalLM.from_pretrained(folder / "model").parameters())
 
 
@@ -172,12 +185,24 @@ def test_validation_changes_no_weight_and_is_logged(tmp_path):
     assert [s["step"] for s in logged(tmp_path / "watched") if "validation" in s] == [2, 4, 5]
 
 
-def test_the_best_checkpoint_is_kept_and_handed_on(tmp_path, monkeypatch):
-    scores = iter([0.1, 0.9, 0.2, 0.3, 0.4, 0.5])
-    monkeypatch.setattr(RLLoop, "_validate", lambda _: {"accuracy": next(scores)})
-    flat_rate = {"schedule": "constant", "warmup": 0}
-    best = train(tmp_path / "best", steps=6, validate_every=1, keep="best", **flat_rate)
-    assert torch.equal(best, train(tmp_path / "two", steps=2, **flat_rate))
+def scoring(*solved):
+    """Settings under which each validation in turn finds so many of 20 problems solved."""
+    counts = iter(solved)
+
+    def measure(rollouts):
+        count = next(counts)
+        return [float(at < count) for at in range(len(rollouts))]
+
+    return {"validation": generate("validation", 20), "measure": measure}
+
+
+FLAT_RATE = {"schedule": "constant", "warmup": 0}
+
+
+def test_the_best_checkpoint_is_kept_and_handed_on(tmp_path):
+    watched = scoring(2, 2, 18, 4, 6, 8, 10)
+    best = train(tmp_path / "best", steps=6, validate_every=1, **watched, **FLAT_RATE)
+    assert torch.equal(best, train(tmp_path / "two", steps=2, **FLAT_RATE))
     kept = sorted(int(path.name[5:]) for path in (tmp_path / "best" / "checkpoints").iterdir())
     assert kept == [2, 5, 6]
 

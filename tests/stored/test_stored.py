@@ -9,7 +9,7 @@ import pytest
 import stratagem
 from stratagem.core.files import Journal
 from stratagem.grids.runner import GridRun
-from stratagem.methods.e2c.examples import Example
+from stratagem.methods.e2c.examples import PlanExample
 from stratagem.methods.templaterl.library_file import load_library
 from stratagem.report import write_report
 from stratagem.runs.folder import RunFolder
@@ -35,7 +35,7 @@ def test_a_run_resumes_from_its_checkpoint_and_examples(run, recipe):
 
 def test_its_results_library_and_examples_are_read(run):
     assert stratagem.compare(run / "before", run)["benchmarks"][0]["problems"] == 2
-    examples = map(Example.of, stratagem.load_problems(run / "data" / "examples.jsonl"))
+    examples = map(PlanExample.of, stratagem.load_problems(run / "data" / "examples.jsonl"))
     assert [example.execution.count("\\boxed") for example in examples] == [1, 1]
     write_report([run], Path("report.html"))
     assert '"role":"action"' in Path("report.html").read_text("utf-8")

@@ -48,8 +48,9 @@ def rollouts(architecture="llama", top_p=1.0):
     return together(*map(rollout, range(8)))
 
 
-def rows_of(trajectories, advantages=ADVANTAGES):
-    return [TrainingSample.of(t.spans, a) for t, a in zip(trajectories, advantages, strict=True)]
+def rows_of(trajectories, advantages=ADVANTAGES, kl=0.0):
+    pairs = zip(trajectories, advantages, strict=True)
+    return [TrainingSample.of(each.spans, pg=advantage, kl=kl) for each, advantage in pairs]
 
 
 def trainer_for(model, dtype=torch.float32, **config):

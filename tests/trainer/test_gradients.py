@@ -66,7 +66,7 @@ def test_clipped_loss_with_kl_follows_the_formulas_under_any_split(normalizer, m
     settings = {"clip_low": 0.1, "clip_high": 0.28, "kl": 0.3, "normalize": normalizer}
     trainer = trainer_for(nudged(size=0.03), micro_batch_tokens=micro_batch_tokens, **settings)
     trainer.policy.plain_model.load_state_dict(model.state_dict())
-    rows = trainer.prepare(rows_of(rollouts()))
+    rows = trainer.prepare(rows_of(rollouts(), kl=0.3))
     for row, trajectory in zip(rows, rollouts(), strict=True):
         row.old_logprobs = sampled_logprobs(old, trajectory).tolist()
     sums = trainer.backward(rows)
@@ -111,7 +111,7 @@ def test_groups_without_signal_are_skipped_and_stay_in_the_normaliser(normalizer
 @pytest.mark.parametrize("normalizer", ["constant", "sequence", "token"])
 def test_fully_masked_rows_change_nothing(normalizer):
     spans = tuple(replace(span, weight=0.0) for span in rollouts()[0].spans)
-    masked = [TrainingSample.of(spans, 5.0)] * 3
+    masked = [TrainingSample.of(spans, pg=5.0)] * 3
     found = gradient(masked + rows_of(rollouts()), normalize=normalizer)
     assert torch.equal(found, gradient(rows_of(rollouts()), normalize=normalizer))
     metrics = trainer_for(tiny_model(), normalize=normalizer).train_step([masked], 1e-3)
@@ -122,7 +122,7 @@ def test_a_spans_weight_scales_its_own_tokens_only():
     def with_weights(first, second):
         prompt, action, one, again, two = rollouts()[1].spans
         spans = (prompt, action, replace(one, weight=first), again, replace(two, weight=second))
-        return gradient([TrainingSample.of(spans, 1.0)])
+        return gradient([TrainingSample.of(spans, pg=1.0)])
 
     assert relative_error(with_weights(2, 1), 2 * with_weights(1, 0) + with_weights(0, 1)) < CLOSE
 

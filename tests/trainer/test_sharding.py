@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from stratagem.stages.rl_loop import RLConfig
 from stratagem.trainer.config import SFTConfig
 from stratagem.trainer.policy import Policy
-from tests.launch import torchrun
+from tests.launch import on_two_ranks
 from tests.support import tiny_model, tiny_prompter
 from tests.trainer.batches import master_gradient, relative_error, rollouts, rows_of, trainer_for
 
@@ -41,8 +41,8 @@ def whole_values(config):
 def gradient(part, architecture="llama", updates=0, stale=False, **settings):
     trainer = trainer_for(tiny_model(architecture), **settings)
     for _ in range(updates):
-        trainer.train_step([rows_of(rollouts(architecture))[part]], 0.01)
-    rows = rows_of(rollouts(architecture))
+        trainer.train_step([rows_of(rollouts(architecture), kl=trainer.config.kl)[part]], 0.01)
+    rows = rows_of(rollouts(architecture), kl=trainer.config.kl)
     for number, row in enumerate(rows if stale else ()):
         row.old_logprobs = [logprob + 0.1 * (number - 3) for logprob in row.engine_logprobs]
     trainer.backward(trainer.prepare(rows[part]))
@@ -52,7 +52,7 @@ def gradient(part, architecture="llama", updates=0, stale=False, **settings):
 @pytest.fixture(scope="module")
 def sharded(tmp_path_factory):
     file = tmp_path_factory.mktemp("ranks") / "gradients.safetensors"
-    torchrun("tests.trainer.rank", file)
+    on_two_ranks("tests.trainer.rank", file)
     return load_file(file)
 
 

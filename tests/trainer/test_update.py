@@ -57,7 +57,9 @@ def test_only_later_mini_batches_need_old_logprobs_and_they_can_be_clipped():
 
 def test_kl_starts_at_zero_and_grows_as_the_policy_moves():
     trainer = trainer_for(tiny_model(), kl=0.1)
-    first, second = (trainer.train_step([rows_of(rollouts())], 0.01)["kl"] for _ in range(2))
+    first, second = (
+        trainer.train_step([rows_of(rollouts(), kl=0.1)], 0.01)["kl"] for _ in range(2)
+    )
     assert first == pytest.approx(0, abs=1e-9)
     assert second > 1e-3
 
@@ -152,7 +154,7 @@ def test_gspo_keeps_span_and_importance_weights_on_their_own_tokens():
         # Older weights drew the last token, with twice the probability.
         row.policy_versions[-1] = -1
         row.engine_logprobs[-1] += math.log(2)
-        weights = torch.tensor(row.advantages)
+        weights = torch.tensor(row.weights["pg"])
         weights[-1] /= 2
         ratio = (now - before).mean().exp().item()
         if ratio < 1 + 4e-4 if advantage > 0 else ratio > 1 - 3e-4:

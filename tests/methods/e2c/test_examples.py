@@ -6,31 +6,31 @@ import torch
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.prompts import Prompter, PromptFormat
-from stratagem.core.training import TrainingSample
 from stratagem.data.generators.arithmetic import generate
-from stratagem.methods.e2c.examples import Example
-from stratagem.methods.e2c.mixture import base_share, sft_examples, whole_tokens
+from stratagem.methods.e2c.examples import PlanExample, teach_plan
+from stratagem.methods.e2c.mixture import count_full_sft_tokens, draw_base_examples
+from stratagem.methods.solutions import worked_solution
 from stratagem.models.devices import EngineConfig
 from stratagem.models.loading import load_prompter
 from stratagem.stages.base import StageContext
-from stratagem.stages.sft import SFTLoop
+from stratagem.stages.sft import SFTExample, SFTLoop, SFTStage
 from stratagem.trainer.config import SFTConfig
 from stratagem.verifiers import Grader
 from tests.support import CHAT_TEMPLATE, SMOL, tiny_model, tiny_prompter, tiny_tokenizer
 
 PROBLEMS = generate(count=6)
-EXAMPLE = Example.of(PROBLEMS[0])
+EXAMPLE = PlanExample.of(PROBLEMS[0])
 WHOLE = f"<EXPLORATION>{EXAMPLE.plan}</EXPLORATION><EXECUTION>{EXAMPLE.execution}</EXECUTION>"
 
 
-def labels(prompter, target, example=EXAMPLE):
-    return prompter.decode(TrainingSample.of(example.trajectory(prompter, target).spans).target_ids)
+def labels(prompter, target):
+    return prompter.decode(SFTExample(PROBLEMS[0], target).sample(prompter).target_ids)
 
 
 def test_labels_hold_the_whole_plan_and_execution_and_the_end_of_the_turn():
     prompter = load_prompter(SMOL, PromptFormat(), EngineConfig())
     assert labels(prompter, "plans") == WHOLE + "<|im_end|>"
-    assert EXAMPLE.trajectory(prompter, "plans").spans[0] == prompter.prompt(PROBLEMS[0])
+    assert teach_plan(PROBLEMS[0], prompter).spans[0] == prompter.prompt(PROBLEMS[0])
 
 
 def test_a_template_that_strips_reasoning_and_writes_the_first_tag_takes_nothing_away():
@@ -52,7 +52,7 @@ def test_a_plan_alone_opens_the_execution_and_does_not_end_the_turn():
 
 def test_a_solution_loses_calculator_notes_and_gains_its_answer():
     problem = replace(PROBLEMS[0], solution="2 * 3 = <<2*3=6>>6 pens.", answer="6")
-    assert Example.of(problem).solution == "2 * 3 = 6 pens.\n\\boxed{6}"
+    assert worked_solution(problem) == "2 * 3 = 6 pens.\n\\boxed{6}"
 
 
 def test_examples_without_a_label_or_too_long_are_dropped_and_counted(caplog):
@@ -63,34 +63,32 @@ def test_examples_without_a_label_or_too_long_are_dropped_and_counted(caplog):
         replace(PROBLEMS[2], columns={"plan": "1. Add.", "execution": ""}),
     ]
     with caplog.at_level(logging.WARNING):
-        found = sft_examples(problems, "plans", tiny_prompter(), 512, "my set")
-    assert (len(found.kept), found.dropped) == (1, {"too_long": 1, "no_label": 1})
+        kept, dropped = SFTStage()._usable(problems, "plans", tiny_prompter(), "my set")
+    assert (len(kept), dropped) == (1, {"too_long": 1, "no_label": 1})
     assert "1 are longer than 512" in caplog.text
     with pytest.raises(StratagemError, match=r"None of the 3 .* longer than 20 tokens"):
-        sft_examples(problems, "plans", tiny_prompter(), 20, "my set")
+        SFTStage(max_length=20)._usable(problems, "plans", tiny_prompter(), "my set")
 
 
 @pytest.mark.parametrize(("new", "alpha", "mixed"), [(90, 0.1, 10), (5, 0.5, 5), (2, 0.1, 1)])
 def test_alpha_is_a_share_of_the_mixture(new, alpha, mixed):
-    found = base_share(new, range(6), alpha, seed=0)
+    found = draw_base_examples(new, range(6), alpha, seed=0)
     assert (len(found), len(set(found))) == (mixed, min(mixed, 6))
 
 
 def test_full_sfts_tokens_are_counted_beside_the_plans():
     prompter = tiny_prompter()
-    taught = sft_examples(PROBLEMS[:1], "plans_only", prompter, 512, "").kept
-    assert whole_tokens(taught, prompter) == len(
-        TrainingSample.of(EXAMPLE.trajectory(prompter, "plans").spans).target_ids
-    )
+    whole = SFTExample(PROBLEMS[0], "plans").sample(prompter)
+    assert count_full_sft_tokens(PROBLEMS[:1], prompter) == len(whole.target_ids)
 
 
 @pytest.mark.parametrize("micro_batch_tokens", [1, 4096])
 def test_the_loss_and_its_gradient_are_transformers_own(tmp_path, micro_batch_tokens):
     prompter, model = tiny_prompter(), tiny_model()
-    taught = sft_examples(PROBLEMS, "plans", prompter, 512, "").kept
+    taught = [SFTExample(problem, "plans") for problem in PROBLEMS]
     total = count = 0
-    for lesson in taught:
-        prompt, *reply = lesson.trajectory(prompter).spans
+    for problem in PROBLEMS:
+        prompt, *reply = teach_plan(problem, prompter).spans
         ids = [token for span in reply for token in span.ids]
         marked = torch.tensor([[-100] * len(prompt.ids) + ids])
         total += model(torch.tensor([[*prompt.ids, *ids]]), labels=marked).loss * len(ids)

@@ -3,10 +3,11 @@ import asyncio
 import pytest
 import torch
 
+from stratagem.core.plan_tags import TAGS, knows_plans
 from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.training import TrainingSample
-from stratagem.core.plan_tags import TAGS, knows_plans
+from stratagem.methods.e2c.rewards import PLAN_REWARDS
 from stratagem.methods.e2c.rollout import ExploreExecute, PlanConfig
 from stratagem.methods.writer import Writer
 from stratagem.models.devices import EngineConfig
@@ -40,7 +41,7 @@ def scored(replies, prompter=None, **config):
     sampler = Scripted(lambda _, params: replies.get(params.role, "9}$"), prompter)
     method = ExploreExecute(Writer(sampler, sampler.prompter, 1.3), PlanConfig(weight=2))
     groups = asyncio.run(sample_groups(method, Grader(), {0: PROBLEM}, 1, 0))
-    rewards = load_rewards(RLConfig(rewards=ALL_REWARDS, **config), sampler.prompter)
+    rewards = load_rewards(RLConfig(rewards=ALL_REWARDS, **config), sampler.prompter, PLAN_REWARDS)
     assign_rewards(groups[0], rewards)
     return groups[0][0]
 
@@ -118,7 +119,7 @@ def test_lambda_scales_plan_tokens_only_and_each_span_is_scored_at_its_temperatu
     )
     trainer = trainer_for(model)
     trainer.policy.logprob_model.head.vocabulary = prompter.vocabulary
-    sums = trainer.backward(trainer.prepare([TrainingSample.of(trajectory.spans, 1.0)]))
+    sums = trainer.backward(trainer.prepare([TrainingSample.of(trajectory.spans, pg=1.0)]))
     assert relative_error(master_gradient(trainer), weight * plan + execution) < 1e-3
     assert sums["gap"] / sums["sampled"] < 1e-4
     assert min(plan.norm(), execution.norm()) > 0

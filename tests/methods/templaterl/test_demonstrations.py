@@ -5,10 +5,12 @@ import pytest
 import stratagem
 from stratagem.core.files import Journal
 from stratagem.core.problem import Problem
-from stratagem.core.trajectory import Trajectory
-from stratagem.methods.templaterl.demonstrations import Demonstrations
+from stratagem.core.trajectory import Span, Trajectory
+from stratagem.methods.rollouts import Rollout
 from stratagem.methods.templaterl.library import STARTER
-from stratagem.rl.samples import demonstration
+from stratagem.rl.config import RolloutConfig
+from stratagem.rl.imitation import Demonstrations
+from tests.rl.test_advantages import to_samples
 from tests.support import tiny_prompter
 
 PROMPTER = tiny_prompter()
@@ -16,10 +18,14 @@ SEEDS = [Problem(id=kind, question=f"A {kind}?", answer="1", kind=kind) for kind
 
 
 def rollout(kind, template, correct=False, reward=0.0):
-    written = Trajectory(Problem(id="", question="?", kind=kind), (), template)
-    return SimpleNamespace(
-        trajectory=written, verdict=SimpleNamespace(correct=correct), reward=reward
-    )
+    problem = Problem(id="", question="?", kind=kind)
+    written = Trajectory(problem, (Span(role="prompt", ids=(5,)),), template)
+    return Rollout(problem, written, SimpleNamespace(correct=correct), reward=reward)
+
+
+def stored(problem, template, text):
+    spans = (PROMPTER.prompt(problem), PROMPTER.inject(text, "action"))
+    return Trajectory(problem, spans, template).record()
 
 
 @pytest.mark.parametrize(
@@ -33,24 +39,25 @@ def rollout(kind, template, correct=False, reward=0.0):
         ([], None),
     ],
 )
-def test_only_a_failed_group_is_shown_a_path_of_its_kind_and_template(tmp_path, group, taught):
-    journal = Journal(tmp_path / "search.jsonl")
-    for seed in SEEDS:
-        paths = [
-            {"question": seed.question, "template": name, "solution": f"{name}, for {seed.kind}"}
-            for name in ("add", "halve", None)
-        ]
-        journal.append([{"kind": seed.kind, "paths": paths}])
-    shown = Demonstrations(journal.path, SEEDS, PROMPTER)
-    samples = demonstration(group, shown, 0, 0.5, PROMPTER.end_of_turn)
+def test_only_a_failed_group_is_shown_a_rollout_of_its_kind_and_template(group, taught):
+    records = [
+        stored(seed, name, f"{name}, for {seed.kind}")
+        for seed in SEEDS
+        for name in ("add", "halve", None)
+    ]
+    shown = {"demonstrations": Demonstrations(records, SEEDS, PROMPTER)}
+    found = to_samples(
+        group, RolloutConfig(imitation=0.5), end_of_turn=PROMPTER.end_of_turn, **shown
+    )
+    samples = [each for each in found if each.target_ids]
     assert [PROMPTER.decode(each.target_ids) for each in samples] == [taught] * bool(taught)
-    assert all({*s.imitation} == {0.5} and not any(s.advantages) for s in samples)
+    assert all(s.weights == {"ce": [0.5] * len(s.target_ids)} for s in samples)
 
 
 def test_a_run_whose_rollouts_all_fail_still_learns_from_its_search(recipe, tmp_path, monkeypatch):
-    def search(model, models, seeds, config, grader, seed, journal):
-        paths = [{"question": p.question, "template": "CoT", "solution": "It is 7."} for p in seeds]
-        Journal(journal).append([{"kind": "sum", "paths": paths, "tree": {"children": []}}])
+    def search(model, seeds, config, grader, seed, journal):
+        found = [stored(problem, "CoT", "It is 7.") for problem in seeds]
+        Journal(journal).append([{"kind": "sum", "rollouts": found, "tree": {"children": []}}])
         return STARTER.but(templates=STARTER.templates[:1])
 
     monkeypatch.setattr("stratagem.stages.library.search", search)

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from stratagem.core.errors import StratagemError
 from stratagem.methods.templaterl.actions import DEFAULT_ACTIONS
-from stratagem.methods.templaterl.changes import edited, grown, merged, recorded
-from stratagem.methods.templaterl.library import Example, Library, Template
+from stratagem.methods.templaterl.changes import add_mined, apply_edit, merge, record_outcomes
+from stratagem.methods.templaterl.library import Library, SolvedExample, Template
 from stratagem.methods.templaterl.library_file import (
     as_text,
     load_library,
@@ -34,7 +34,7 @@ def library_of(*templates):
 
 @given(st.text() | st.text("a\\'\"\n\r\t\x1b#"))
 def test_any_text_survives_the_file(tmp_path_factory, text):
-    example = Example(question=text, response=f"\n{text}\n", answer=text)
+    example = SolvedExample(question=text, response=f"\n{text}\n", answer=text)
     library = library_of(Template(actions=["CoT"], pcc=1, example=example, questions=[text] * 3))
     path = tmp_path_factory.getbasetemp() / "library.toml"
     save_library(library, path)
@@ -61,7 +61,7 @@ def test_a_person_can_write_one(tmp_path):
         ),
         ("ends =", "end =", "line 8, actions.test: unknown key 'end'. Did you mean 'ends'"),
         ('"My guess is"', '"My guess is', "not valid TOML.*line 3"),
-        ("[actions.guess]", "format = 2\n[actions.guess]", "has format 2"),
+        ("[actions.guess]", "format = 3\n[actions.guess]", "has format 3"),
     ],
 )
 def test_a_mistake_is_reported_with_its_place(tmp_path, old, new, message):
@@ -123,7 +123,7 @@ def test_comments_survive_counting_growth_and_eviction(text):
         seen("guess>guess", False),
         seen(mined=["guess"] * 3, example=example),
     ]
-    changed = grown(recorded(library, happened, 0.9), happened, "training", most=2)
+    changed = add_mined(record_outcomes(library, happened, 0.9), happened, "training", most=2)
     written = as_text(changed, text)
     assert parse_library(written, "") == changed
     assert list(by_name(changed)) == ["guess", "guess>guess>guess"]
@@ -132,8 +132,8 @@ def test_comments_survive_counting_growth_and_eviction(text):
 
 def test_a_template_keeps_its_record_and_old_outcomes_fade():
     library = library_of(Template(actions=["CoT"], pcc=2))
-    library = recorded(library, [seen("CoT"), seen("CoT", False), seen("CoT", pcc=5)], 0.5)
-    [template] = recorded(library, [seen("CoT")], 0.5).templates
+    library = record_outcomes(library, [seen("CoT"), seen("CoT", False), seen("CoT", pcc=5)], 0.5)
+    [template] = record_outcomes(library, [seen("CoT")], 0.5).templates
     assert (template.uses, template.successes) == (4, 3)
     assert template.outcomes == ((2, 1.5, 0.5), (5, 0.5, 0))
 
@@ -146,17 +146,17 @@ def test_growth_merges_by_problem_is_bounded_and_spares_what_a_person_chose():
         Template(actions=["CoT"], pcc=1, origin="search", uses=9),
     )
     found = [seen(mined=[name]) for name in ("OST", "OST", "SA", "DC")] + [seen(mined=["SA", "SR"])]
-    after = by_name(grown(library, found, "test", most=4))
+    after = by_name(add_mined(library, found, "test", most=4))
     assert list(after) == ["SA", "DC", "OST", "SA>SR"]
     assert (after["OST"].support, after["OST"].pcc, after["SA"].pcc) == (2, 3, 9)
     assert (after["DC"].disabled, after["SA>SR"].origin) == (True, "test")
-    assert list(by_name(grown(library, found, "test", most=1))) == ["SA", "DC"]
+    assert list(by_name(add_mined(library, found, "test", most=1))) == ["SA", "DC"]
 
 
 def test_an_edit_changes_what_it_touched_and_keeps_what_training_learned():
     before = library_of(*(Template(actions=[name], pcc=2) for name in ("SA", "OST", "CoT")))
     happened = [seen("SA"), seen(mined=["SA", "SR"]), seen(mined=["DC"]), seen(mined=["SA", "CoT"])]
-    live = grown(recorded(before, happened, 1), happened, "training", 9)
+    live = add_mined(record_outcomes(before, happened, 1), happened, "training", 9)
     actions = {name: action for name, action in DEFAULT_ACTIONS.items() if name != "SR"}
     actions["SA"] = actions["SA"].but(prompt="Reworded")
     templates = [
@@ -165,7 +165,7 @@ def test_an_edit_changes_what_it_touched_and_keeps_what_training_learned():
         Template(actions=["DC"], pcc=2, disabled=True),
         Template(actions=["DC", "CoT"], pcc=5),
     ]
-    after = edited(live, before, Library(actions=actions, templates=templates))
+    after = apply_edit(live, before, Library(actions=actions, templates=templates))
     found = by_name(after)
     assert list(found) == ["SA", "CoT", "DC", "SA>CoT", "DC>CoT"]
     assert (found["SA"].pinned, found["SA"].uses, after.actions["SA"].prompt) == (
@@ -183,7 +183,7 @@ def test_a_merge_adds_evidence_and_keeps_apart_actions_that_differ():
         ]
         return Library(actions=DEFAULT_ACTIONS | changes, templates=templates)
 
-    library, renamed = merged(one(1, 3), one(5, 1, DC=DEFAULT_ACTIONS["DC"].but(prompt="Other")))
+    library, renamed = merge(one(1, 3), one(5, 1, DC=DEFAULT_ACTIONS["DC"].but(prompt="Other")))
     assert (renamed, library.actions["DC_2"].prompt) == ({"DC": "DC_2"}, "Other")
     assert [(t.name, t.pcc, t.support) for t in library.templates] == [
         ("SA", 2, 4),
@@ -192,7 +192,7 @@ def test_a_merge_adds_evidence_and_keeps_apart_actions_that_differ():
     ]
     assert library.action_shares()["SA"] == 0.5
     with pytest.raises(StratagemError, match="may not compare"):
-        merged(library, library.but(pcc="model"))
+        merge(library, library.but(pcc="model"))
 
 
 def test_tables_in_any_order_are_updated():
@@ -201,7 +201,7 @@ def test_tables_in_any_order_are_updated():
         '[actions."a"]\nprompt = """\n[[templates]]\n"""\n'
         '[templates.example]\nquestion = "q"\nresponse = "r"\nanswer = "1"'
     )
-    changed = recorded(parse_library(text, ""), [seen("a"), seen(">".join("a" * 39))], 1)
+    changed = record_outcomes(parse_library(text, ""), [seen("a"), seen(">".join("a" * 39))], 1)
     changed = changed.but(actions={"a": changed.actions["a"].but(max_tokens=7)})
     assert parse_library(as_text(changed, text), "") == changed
 
@@ -228,7 +228,7 @@ def test_a_mistake_has_its_line_in_any_layout(text, old, new, line):
 @pytest.mark.parametrize("second", [COMMENTED, INLINE, COMMENTED.rpartition("\n#")[0]])
 def test_files_of_any_layout_are_merged_with_their_comments(first, second):
     second = second.replace("guess", "try").replace("# ", "# Second: ")
-    library, _ = merged(parse_library(first, ""), parse_library(second, ""))
+    library, _ = merge(parse_library(first, ""), parse_library(second, ""))
     written = as_text(library, first, second)
     assert parse_library(written, "") == library
     lines = (first + "\n" + second).splitlines()
@@ -255,7 +255,7 @@ def test_a_mistake_in_appended_tables_has_its_line(old, new, line):
 
 
 def test_appended_tables_are_updated_and_keep_their_comments():
-    changed = recorded(parse_library(APPENDED, ""), [seen("late"), seen("guess")], 1)
+    changed = record_outcomes(parse_library(APPENDED, ""), [seen("late"), seen("guess")], 1)
     written = as_text(changed, APPENDED)
     assert parse_library(written, "") == changed
     assert "# Added last." in written

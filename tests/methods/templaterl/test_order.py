@@ -3,8 +3,10 @@
 import pytest
 
 from stratagem.core.errors import StratagemError
+from stratagem.core.formats import settings_key
+from stratagem.core.seeds import fingerprint
 from stratagem.methods.templaterl.actions import DEFAULT_ACTIONS, allowed_next
-from stratagem.methods.templaterl.changes import merged
+from stratagem.methods.templaterl.changes import merge
 from stratagem.methods.templaterl.library_file import as_text, parse_library
 
 
@@ -37,11 +39,13 @@ def test_a_mistake_in_the_order_is_named(change, message):
 
 
 def test_merging_keeps_both_libraries_orders_under_a_new_name():
-    both, renamed = merged(library(), library("Begin"))
+    both, renamed = merge(library(), library("Begin"))
     assert (renamed, both.actions["b"].after) == ({"a": "a_2"}, ("a", "a_2"))
     assert [template.name for template in both.templates] == ["a>b", "a_2>b"]
 
 
-def test_an_action_without_an_order_is_stored_as_it_always_was():
+def test_an_action_without_an_order_finds_what_was_stored_before_actions_had_one():
+    action = DEFAULT_ACTIONS["DC"].model_dump()
     keys = ["prompt", "max_tokens", "stop", "can_open", "ends", "keywords"]
-    assert list(DEFAULT_ACTIONS["DC"].model_dump()) == keys
+    assert settings_key(action) == fingerprint({key: action[key] for key in keys})
+    assert settings_key(action | {"after": ["SA"]}) != settings_key(action)

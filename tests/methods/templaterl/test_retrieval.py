@@ -4,7 +4,7 @@ from random import Random
 import pytest
 
 from stratagem.methods.templaterl.actions import DEFAULT_ACTIONS
-from stratagem.methods.templaterl.changes import recorded
+from stratagem.methods.templaterl.changes import record_outcomes
 from stratagem.methods.templaterl.library import Library, Template
 from stratagem.methods.templaterl.pcc import count_subquestions
 from stratagem.methods.templaterl.retrieval import Query, RetrievalConfig, retrieve
@@ -72,7 +72,7 @@ def test_thompson_sampling_finds_the_best_template_and_follows_when_that_changes
         for _ in range(40):
             picks += names(library, random=random, retrieval="outcome")
             outcomes = [{"template": picks[-1], "pcc": 2, "correct": picks[-1] == best}] * 4
-            library = recorded(library, outcomes, fade=0.8)
+            library = record_outcomes(library, outcomes, fade=0.8)
         assert Counter(picks[-20:]).most_common(1)[0][0] == best
 
 

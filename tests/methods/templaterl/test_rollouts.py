@@ -84,7 +84,7 @@ def test_later_steps_continue_the_sampled_ids_even_when_text_would_encode_otherw
     contexts = [context_ids(context) for context, _ in sampler.calls]
     for earlier, later in pairwise(contexts):
         assert later[: len(earlier) + 4] == earlier + letters
-    row = TrainingSample.of(rollout.spans, 1.0)
+    row = TrainingSample.of(rollout.spans, pg=1.0)
     assert tuple(row.input_ids) == context_ids(rollout.spans)[:-1]
     assert tuple(row.target_ids) == letters * 4
 
@@ -103,7 +103,7 @@ def test_an_end_of_turn_ends_the_step_and_is_trained_though_it_is_the_pad_token(
 
     assert tiny_prompter().tokenizer.pad_token_id == 1
     rollout = asyncio.run(guided(Ending(None)).rollout(PROBLEM, 0, 0))
-    row = TrainingSample.of(rollout.spans, 1.0)
+    row = TrainingSample.of(rollout.spans, pg=1.0)
     assert roles(rollout).count("step") == 3
     assert row.target_ids == [70, 1] * 4
     assert 1 not in row.input_ids

@@ -12,6 +12,7 @@ from stratagem.methods.templaterl.actions import Action, act
 from stratagem.methods.writer import Writer, final_answer
 from stratagem.models.devices import EngineConfig
 from stratagem.models.loading import load_model, load_prompter
+from stratagem.rl.imitation import imitate
 from tests.methods.templaterl.test_rollouts import PROBLEM
 from tests.support import SMOL, Scripted, sampler_for, tiny_prompter
 
@@ -84,15 +85,10 @@ def test_imitation_teaches_a_guided_rollout_and_no_end_of_turn_inside_it():
         *(Span(role="action", ids=(10, 11)), sampled("step", (20, 1), "eos")),
         *(Span(role="cue", ids=(30,)), sampled("answer", (40, 1), "eos")),
     ]
-    taught = TrainingSample.of(spans, 0.5, imitation=2)
-    assert list(zip(taught.target_ids, taught.advantages, taught.imitation, strict=True)) == [
+    taught = imitate(spans, 2, None, pg=0.5)
+    assert list(zip(taught.target_ids, *map(taught.weights.get, ("pg", "ce")), strict=True)) == [
         *((10, 0, 2), (11, 0, 2), (20, 0.5, 2), (30, 0, 2), (40, 0.5, 2), (1, 0.5, 2))
     ]
     assert taught.positions == [2, 3, 4, 5, 6, 7]
-    assert TrainingSample.of(spans, 0.5).target_ids == [20, 1, 40, 1]
-    assert TrainingSample.of([*spans[:2], *spans[3:]], 0.5, imitation=2).target_ids == [
-        20,
-        30,
-        40,
-        1,
-    ]
+    assert TrainingSample.of(spans, pg=0.5).target_ids == [20, 1, 40, 1]
+    assert imitate([*spans[:2], *spans[3:]], 2, None, pg=0.5).target_ids == [20, 30, 40, 1]

@@ -1,4 +1,4 @@
-"""Search by kind, validation and discovery."""
+"""Search by kind, and the validation of its templates."""
 
 import asyncio
 import re
@@ -8,16 +8,16 @@ import pytest
 
 from stratagem.core.config import parse
 from stratagem.core.errors import StratagemError
+from stratagem.core.files import Journal
 from stratagem.core.problem import Problem
 from stratagem.methods.templaterl.build import LibraryBuilder
-from stratagem.methods.templaterl.discovery import best_openings
-from stratagem.methods.templaterl.kind_mcts import KindMCTS
+from stratagem.methods.templaterl.kind_mcts import KindMCTS, KindSearchConfig
 from stratagem.methods.templaterl.library_file import as_text, parse_library
 from stratagem.methods.templaterl.retrieval import Query, RetrievalConfig, retrieve
 from stratagem.methods.templaterl.rollout import GuidanceConfig, TemplateRL
+from stratagem.methods.templaterl.runner import TemplateRunner
 from stratagem.methods.templaterl.search_config import SearchConfig
-from stratagem.methods.templaterl.trials import Trials, beats
-from stratagem.methods.templaterl.validated import ValidatedBuilder
+from stratagem.methods.templaterl.validated import ValidatedBuilder, beats
 from stratagem.methods.writer import Writer
 from stratagem.verifiers import Grader
 from tests.support import Scripted
@@ -48,11 +48,11 @@ def model(is_right):
     return Scripted(reply)
 
 
-def build(sampler, seeds, folder, proposer=None, **config):
+def build(sampler, seeds, folder, **config):
     builder = LibraryBuilder(
         sampler, sampler.prompter, Grader(), SearchConfig(**BY_KIND | config), seed=0
     )
-    building = ValidatedBuilder(builder, proposer).build(seeds, "m", folder / "search.jsonl", "")
+    building = ValidatedBuilder(builder).build(seeds, "m", folder / "search.jsonl", "")
     return asyncio.run(building)
 
 
@@ -68,8 +68,8 @@ def test_each_kind_gets_the_path_that_beats_the_unguided_model(tmp_path, caplog,
         "A>B": {"x": 1},
         "C": {"y": 1},
     }
-    assert "'easy' get no template: the best path had 100% against 100%" in caplog.text
-    assert "'hopeless' get no template: no path" in caplog.text
+    assert "'easy' get no template: the best template had 100% against 100%" in caplog.text
+    assert "'hopeless' get no template: no template" in caplog.text
     spans = (asyncio.run(model(routes).sample(*call)) for call in sampler.calls)
     assert library.search.sampled_tokens == sum(len(span.ids) for span in spans)
     assert parse_library(as_text(library), "").templates == library.templates
@@ -79,8 +79,7 @@ def test_each_kind_gets_the_path_that_beats_the_unguided_model(tmp_path, caplog,
 
     method = TemplateRL(Writer(sampler, sampler.prompter, 1.0), library, GuidanceConfig())
     guided = [asyncio.run(method.rollout(problem.blind(), 1, 0)) for problem in seeds[:4]]
-    assert [guided[at].template for at in (0, 1, 3)] == ["A>B", "C", None]
-    assert (guided[2].template,) == library.fallbacks["easy"]
+    assert [each.template for each in guided] == ["A>B", "C", None, None]
 
 
 def test_a_path_that_works_only_where_it_was_found_is_left_out(tmp_path):
@@ -97,10 +96,10 @@ def test_seeds_that_the_search_never_tried_do_not_count_as_unsolved(tmp_path):
 
 def test_uct_spends_its_rollouts_on_the_path_that_works_and_stops_once_sure():
     sampler, config = model(routes), SearchConfig(**BY_KIND | {"iterations": 50, "votes": 30})
-    trials = Trials(Writer(sampler, sampler.prompter, 1.0), Grader(), config.actions, 0)
-    search = KindMCTS(problems("x"), trials, config)
-    assert asyncio.run(search.run()) == [("A", "B")]
-    assert 30 <= sum(trial.correct for trial in search.tried) < len(search.tried) < 70
+    runner = TemplateRunner(Writer(sampler, sampler.prompter, 1.0), Grader(), config.actions, 0)
+    search = KindMCTS(problems("x"), runner, KindSearchConfig.of(config))
+    assert asyncio.run(search.run()).candidates == [("A", "B")]
+    assert 30 <= sum(each.correct for each in search.rollouts) < len(search.rollouts) < 70
 
 
 @pytest.mark.parametrize(
@@ -120,35 +119,10 @@ def test_a_kind_with_too_few_seeds_is_named(tmp_path, caplog):
     assert "get no template: y. Raise seeds" in caplog.text
 
 
-@pytest.mark.parametrize("proposed", [False, True])
-def test_an_opening_is_discovered_and_kept_once_it_validates(tmp_path, proposed):
-    def reply(context, params):
-        if params.role == "answer":
-            return f"{7 if 'Count them up:' in ''.join(s.text for s in context) else 8}}}$"
-        lucky = not proposed and len(context) == 1 and params.seed % 7 == 0
-        return "Count them up: 3 and 4" if lucky else "It must be 8"
-
-    other = Scripted(lambda _, params: ["Count them up:", "Just guess it."][params.seed % 2])
-    proposer = Writer(other, other.prompter, 1.0) if proposed else None
-    settings = {"discover": 2, "depth": 1, "validation": 16}
-    library = build(Scripted(reply), problems("x", count=24), tmp_path, proposer, **settings)
-    [[name]] = [template.actions for template in library.templates]
-    assert library.actions.keys() == {*ACTIONS, name}
-    assert library.actions[name].prompt == "Count them up:"
-
-
-def test_an_opening_holds_nothing_of_its_own_problem():
-    asked = [Problem(id="", question=f"Count the {what}.") for what in ("plums", "pears", "nuts")]
-    texts = ["To count the plums, add", "First we take $x$", "So 4", "Wrong every time"]
-    scored = [(asked[0], text, float(text != texts[3])) for text in texts]
-    assert best_openings(scored, asked, 5) == ["First we take", "To count the"]
-
-
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"discover": 2, "tree": "problem"}, "Set tree"),
-        ({"proposer": "m"}, "Set discover"),
+        ({"tree": "kind", "reward": "agreement"}, 'needs reward = "verifier"'),
         ({"tree": "kind", "validation": 0}, "validation above 0"),
     ],
 )
@@ -157,14 +131,13 @@ def test_settings_that_do_not_fit_are_refused(keys, message):
         parse(SearchConfig, keys, "Options")
 
 
-def test_a_kind_without_a_template_keeps_its_own_opening_in_training_only(tmp_path):
+def test_a_template_that_failed_validation_guides_no_rollout(tmp_path):
     sampler = Scripted(lambda _, params: "7}$" if params.role == "answer" else "It must be 7")
     library = parse_library(as_text(build(sampler, seeds := problems("x"), tmp_path)), "")
-    own, _ = library.fallbacks["x"]
-    assert (library.templates, library.actions[own].prompt) == ((), "It must be")
+    [record] = Journal(tmp_path / "search.jsonl")
+    assert record["candidates"] and (library.templates, list(library.actions)) == ((), [*ACTIONS])
     method = TemplateRL(Writer(sampler, sampler.prompter, 1.0), library, GuidanceConfig())
-    taken = tuple(asyncio.run(method.rollout(seeds[0], n, 0)).template for n in range(2))
-    assert taken == library.fallbacks["x"]
+    for rollout in (asyncio.run(method.rollout(seeds[0], n, 0)) for n in range(2)):
+        assert (rollout.template, rollout.response[:12]) == (None, "It must be 7")
+        assert "action" not in [span.role for span in rollout.spans]
     assert retrieve(library, Query("?", 1, 1, "x"), 2, RetrievalConfig(), None) == []
-    with pytest.raises(StratagemError, match=r"fallbacks\.x .*no action 'Z'"):
-        parse_library(as_text(library).replace(f'["{own}"', '["Z"'), "")
