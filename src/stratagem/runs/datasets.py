@@ -54,9 +54,14 @@ class Datasets:
 
 
 def load_datasets(
-    recipe: Recipe, needs: Mapping[str, Needs], sources: Sources, base_examples: Path | None
+    recipe: Recipe,
+    needs: Mapping[str, Needs],
+    sources: Sources,
+    base_examples: Path | None,
+    begun: RunFolder | None,
 ) -> Datasets:
-    """Load a recipe's data. `base_examples` are those that the model's own run synthesised."""
+    """Load a recipe's data. `base_examples` are those that the model's own run synthesised, and
+    `begun` is the run's folder if it has work in it."""
     data, wanted = Datasets(), [each for own in needs.values() for each in own.data.values()]
     if recipe.data.held_out_test:
         found = sources.for_training(recipe.data.train)
@@ -88,30 +93,42 @@ def load_datasets(
                 found = sources.for_training(source, data.unseen, each.answers)
             data.stages[name][key] = found.kept
             data.audits.setdefault("stages", {}).setdefault(name, {})[key] = _describe(found, True)
-    _split_validation(data, recipe, needs)
+    _split_validation(data, recipe, needs, begun)
     if seeds := max(own.seeds for own in needs.values()):
         count = _count_seeds(seeds, len(data.train), leave_for_training=len(shared) > 1)
         data.seeds, data.train[:] = split_seeds(data.train, count, recipe.seed)
     return data
 
 
-def _split_validation(data: Datasets, recipe: Recipe, needs: Mapping[str, Needs]) -> None:
+def _split_validation(
+    data: Datasets, recipe: Recipe, needs: Mapping[str, Needs], begun: RunFolder | None
+) -> None:
     """Give each stage that validates its problems: the user's, or rows held out of its own data,
-    which no stage then sees. A stage that learns from examples uses the data behind them."""
+    which no stage then sees. A stage that learns from examples uses the data behind them.
+
+    Once a stage has learned, what was held out stays so, and what it learned from never is.
+    """
+    started = [name for name in needs if begun and data.stages[name] and begun.has_started(name)]
+    split_before = begun.summary()["data"].get("held_out_for", []) if begun and started else []
     behind_examples: Sequence[Problem] = []
+    splits = {}
     for name, own in needs.items():
         problems = data.stages[name].get("data")
         behind_examples = problems if problems and "examples" in own.makes else behind_examples
-        if name not in recipe.training or not recipe.training[name].validates:
-            continue
-        problems = problems or [problem for problem in behind_examples if problem.checkable]
-        held, rest = interleave_kinds(data.validation), problems
-        if not held:
-            held, rest = hold_out(problems, recipe.data.held_out)
-            data.held_out += held if len(rest) < len(problems) else []
-            if held and len(rest) == len(problems):
-                data.audits.setdefault("validated_on_training", []).append(name)
-        data.validated_on[name] = held
+        if name in recipe.training and (recipe.training[name].validates or name in split_before):
+            problems = problems or [problem for problem in behind_examples if problem.checkable]
+            held, rest = interleave_kinds(data.validation), problems
+            held, rest = (held, rest) if held else hold_out(problems, recipe.data.held_out)
+            data.validated_on[name] = held
+            splits[name] = set(map(overlap_key, held)) if len(rest) < len(problems) else set()
+    learned = {overlap_key(p) for name in started for p in chain(*data.stages[name].values())}
+    learned = learned.difference(*(splits.get(name, ()) for name in split_before))
+    for name, keys in splits.items():
+        if keys and not keys & learned:
+            data.held_out += data.validated_on[name]
+            data.audits.setdefault("held_out_for", []).append(name)
+        elif data.validated_on[name] and not data.validation:
+            data.audits.setdefault("validated_on_training", []).append(name)
     data.held_out = list({overlap_key(each): each for each in data.held_out}.values())
     taken = set(map(overlap_key, data.held_out))
     # In place, as several stages share data.train.
@@ -120,10 +137,11 @@ def _split_validation(data: Datasets, recipe: Recipe, needs: Mapping[str, Needs]
     data.audits["held_out"] = len(data.held_out)
     if "validated_on_training" in data.audits and recipe.data.held_out is None:
         logger.warning(
-            "Fewer than %d problems are too few to hold any out, so validation uses the training "
-            "problems. That catches a model that breaks, but not one that only learns them by "
-            "heart. Give more problems, or data.validation.",
-            FEWEST_TO_SPLIT,
+            "%s, so validation uses the training problems. That catches a model that breaks, but "
+            "not one that only learns them by heart. Give data.validation, or more problems.",
+            "The run has already learned from its data"
+            if any(splits[name] for name in data.audits["validated_on_training"])
+            else f"Fewer than {FEWEST_TO_SPLIT} problems are too few to hold any out",
         )
 
 

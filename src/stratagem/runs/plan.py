@@ -48,7 +48,7 @@ def plan_run(
     origin = origin.at(commit)
     sources = Sources(origin.prompter(recipe.prompt, recipe.engine), grader, recipe.seed)
     needs, library = check_recipe(recipe, origin, sources.prompter)
-    data = load_datasets(recipe, needs, sources, origin.examples)
+    data = load_datasets(recipe, needs, sources, origin.examples, folder if begun else None)
     began_with_box = begun and begun["recipe"]["prompt"]["instruction"] == BOXED_INSTRUCTION
     if data.train and not began_with_box and not any(each.checkable for each in data.train):
         recipe = _without_answers(recipe, data)

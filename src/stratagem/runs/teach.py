@@ -25,6 +25,7 @@ from stratagem.runs.settings import ModelSettings, read_settings
 from stratagem.runs.sources import Sources
 from stratagem.runs.task import Task, describe_task
 from stratagem.stages.base import Callback
+from stratagem.stages.rounds import RoundsStage
 from stratagem.verifiers import Grader
 
 logger = logging.getLogger(__name__)
@@ -113,6 +114,7 @@ def _check_data(problems: Sequence[Problem], examples: Any, worked: Sequence[Pro
 def _write_recipe(task: Task, problems: int, tokens: int, has_test: bool) -> dict[str, Any]:
     race: dict[str, Any] = {"kind": "race", "tokens": math.ceil(_RACE_SHARE * tokens)}
     rounds: dict[str, Any] = {"kind": "rounds", "tokens": math.ceil(_ROUNDS_SHARE * tokens)}
+    rounds["anchors"] = min(tokens // 1000, RoundsStage().anchors)
     rl: dict[str, Any] = {"kind": "rl", "method": "plain", "tokens": tokens, "patience": 1}
     rl |= {"batch": 12, "rollouts": 4, "lr": 3e-5, "schedule": "constant", "lora": {"rank": 16}}
     data = {} if has_test else {"held_out_test": min(problems // 5, _MOST_HELD_OUT_TEST)}

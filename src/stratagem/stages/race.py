@@ -2,7 +2,9 @@
 
 import gc
 import logging
+import shutil
 from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -35,6 +37,7 @@ from stratagem.stages.base import (
     StageContext,
 )
 from stratagem.stages.data_order import batch_for
+from stratagem.stages.sft import SFTStage
 from stratagem.teaching.guides import (
     BUILT_IN,
     GuideChoice,
@@ -42,17 +45,20 @@ from stratagem.teaching.guides import (
     WorkedExample,
     bare_answer,
     read_guides,
+    repeat_examples,
 )
 from stratagem.teaching.kinds import find_kinds, find_nearest, sort_into_kinds
-from stratagem.teaching.race import HEAT, SOLVED, Entry, KindRace, Record, is_clean, pick_examples
+from stratagem.teaching.race import HEAT, SOLVED, Entry, KindRace, Record, pick_examples
 from stratagem.teaching.teacher import Question, Teacher
+from stratagem.trainer.config import LoraConfig
 from stratagem.verifiers.custom import verification
 
 logger = logging.getLogger(__name__)
 
 _ANSWERS_SHOWN = 4
 _ASKED_FOR_EACH_EXAMPLE = 2
-_WEAK, _LOST, _HOPELESS = 0.5, 0.25, 0.05
+_MOST_TUNED_ON = 16
+_WEAK, _HOPELESS = 0.5, 0.05
 
 
 class RaceStage(Stage):
@@ -106,7 +112,7 @@ class RaceStage(Stage):
         }
 
 
-_FILES = {"guides": "guides.toml", "heats": "heats.jsonl", "solutions": "teacher.jsonl"}
+_FILES = {"guides": "guides.toml", "heats": "heats.jsonl"}
 
 
 class _Race:
@@ -122,7 +128,7 @@ class _Race:
         self.teacher = None
         if config.teacher and "teacher" in config.guides and not config.file:
             load = partial(self._load_teacher, config.teacher)
-            journal = context.folder / _FILES["solutions"]
+            journal = context.folder / "teacher.jsonl"
             self.teacher = Teacher(
                 load, config.teacher, context.prompter.instruction, context.grader, journal
             )
@@ -148,19 +154,17 @@ class _Race:
         )
 
     def _run_heats(self, races: Sequence[KindRace]) -> None:
-        self._heat(races, HEAT)
-        for race in (race for race in races if race.accuracy(race.leader) < SOLVED):
-            self._enter_cheap_guides(race)
-        self._heat(races, HEAT)
-        self._enter_own_examples(race for race in races if race.accuracy(race.leader) < SOLVED)
+        self._heat(races), self._heat(races)
+        unsolved = [race for race in races if race.accuracy(race.leader) < SOLVED]
         self._ask_for_simpler([race for race in races if race.accuracy(race.leader) < _WEAK])
-        self._heat(races, HEAT)
-        for number, problems in enumerate(range(2 * HEAT, self.config.problems + 1, HEAT)):
-            if self.tokens >= (self.config.tokens or self.tokens + 1):
-                break
-            for race in races:
-                race.drop_losers(most=2 if number else 3)
-            self._heat([race for race in races if len(race.running) > 1], problems)
+        for race in unsolved:
+            self._enter_cheap_guides(race)
+            self._enter(race, "tuned", examples=self._gather_examples(race))
+        self._heat(races)
+        self._enter_own_examples(unsolved)
+        self._heat(races, most=3)
+        while self.tokens < (self.config.tokens or self.tokens + 1) and self._heat(races, most=2):
+            pass
 
     def _enter(self, race: KindRace, guide: str, **keys: Any) -> None:
         if guide in self.config.guides and all(keys.values()):
@@ -174,7 +178,7 @@ class _Race:
                 {race.name: list(map(Question, self._spare(race)[:count])) for race in races}
             )
         for race in races:
-            self._enter(race, "examples", examples=self._find_examples(race))
+            self._enter(race, "examples", examples=self._find_examples(race, config.shown))
             self._enter(
                 race, "teacher", examples=pick_examples(worked.get(race.name, []), config.shown)
             )
@@ -225,14 +229,14 @@ class _Race:
         """The problems of a kind that are not raced on."""
         return self.kinds[race.name][len(race.problems) :]
 
-    def _find_examples(self, race: KindRace) -> tuple[WorkedExample, ...]:
+    def _find_examples(self, race: KindRace, most: int) -> tuple[WorkedExample, ...]:
         """The user's examples of this kind, or else those that are worded most like it."""
         given = [p for p in self.inputs.problems.get("examples") or self._spare(race) if p.solution]
         if not (own := [each for each in given if each.kind == race.name]) and given:
             questions = " ".join(problem.question[:100] for problem in race.problems)
             [nearest] = find_nearest([questions], [p.question for p in given], self.config.shown)
             own = [given[at] for at in nearest]
-        shown = own[: self.config.shown]
+        shown = own[:most]
         return tuple(
             WorkedExample(question=p.statement(), solution=worked_solution(p)) for p in shown
         )
@@ -247,11 +251,11 @@ class _Race:
             if reply and self.context.grader.grade(problem, reply).correct
         )
 
-    def _heat(self, races: Sequence[KindRace], problems: int) -> None:
-        """Bring every guide that is still in up to this many problems. A heat is stored whole."""
+    def _heat(self, races: Sequence[KindRace], most: int = len(BUILT_IN)) -> bool:
+        """Run a heat and keep the `most` best guides. False if none is left. It is stored whole."""
         by_name = {race.name: race for race in races}
-        if not (entries := [entry for race in races for entry in race.entries(problems)]):
-            return
+        if not (entries := [entry for race in races for entry in race.entries()]):
+            return False
         choices = [by_name[each.kind].guides[each.guide] for each in entries]
         posed = [(each.problem.key, verification(each.problem)) for each in entries]
         key = fingerprint(self.context.weights, self.context.prompter.format, choices, posed)
@@ -263,18 +267,64 @@ class _Race:
         for entry, record in zip(entries, self.heats[key], strict=True):
             by_name[entry.kind].records[entry.guide].append(record)
             self.tokens += record["tokens"]
+        for race in races:
+            race.drop_losers(most)
+        return True
+
+    def _gather_examples(self, race: KindRace) -> tuple[WorkedExample, ...]:
+        """All worked solutions of a kind: the user's, and then the teacher's."""
+        keys = {problem.key for problem in self._spare(race)}
+        written = (
+            r for r in (self.teacher.records.values() if self.teacher else ()) if r["key"] in keys
+        )
+        taught = pick_examples(sorted(written, key=lambda each: each["request"]), _MOST_TUNED_ON)
+        return (*self._find_examples(race, _MOST_TUNED_ON), *taught)[:_MOST_TUNED_ON]
 
     def _sample(self, entries: Sequence[Entry], choices: Sequence[GuideChoice]) -> list[Record]:
-        if not self.student:
-            # The teacher holds reference cycles, and the student needs its memory.
+        pairs, records = list(enumerate(zip(entries, choices, strict=True))), dict[int, Record]()
+        if tuned := {at: pair for at, pair in pairs if pair[0].guide == "tuned"}:
+            self._unload_student()
+            with self._tune(
+                {entry.kind: (entry.problem, choice) for entry, choice in tuned.values()}
+            ) as model:
+                records |= zip(tuned, self._answer(model, list(tuned.values())), strict=True)
+            del model
+            ranks.on_rank_zero(lambda: shutil.rmtree(self.context.folder / "tuned"))
+        if others := {at: pair for at, pair in pairs if at not in tuned}:
+            # Other models hold reference cycles, and the student needs their memory.
             gc.collect()
-        self.student = student = self.student or self.inputs.model.load()
-        own = ranks.shard(list(zip(entries, choices, strict=True)))
+            self.student = self.student or self.inputs.model.load()
+            records |= zip(others, self._answer(self.student, list(others.values())), strict=True)
+        return [records[at] for at in range(len(entries))]
+
+    def _tune(self, kinds: Mapping[str, tuple[Problem, GuideChoice]]) -> LoadedModel:
+        """A throwaway model, trained briefly on these kinds' examples. A small model may learn a
+        method that way which it cannot follow from a prompt."""
+        folder, format = self.context.folder / "tuned", self.context.prompter.format
+        ranks.on_rank_zero(lambda: shutil.rmtree(folder, ignore_errors=True))
+        examples = [
+            each for like, choice in kinds.values() for each in repeat_examples(choice, like)
+        ]
+        lora = LoraConfig(rank=16)
+        stage = SFTStage(
+            target="solutions", batch=4, lr=4e-4, lora=lora, keep="last", checkpoint_every=10**6
+        )
+        engine = self.context.engine.but(sampler="embedded")
+        context = replace(self.context, folder=folder, engine=engine, trackers=(), callbacks=())
+        stage.run(context, replace(self.inputs, problems={"data": examples}))
+        gc.collect()
+        return self.inputs.model.at(folder / "model", format).load()
+
+    def _answer(
+        self, model: LoadedModel, pairs: Sequence[tuple[Entry, GuideChoice]]
+    ) -> list[Record]:
+        own = ranks.shard(pairs)
+        model.activate()
         with progress(self.context.folder.name, len(own)) as advance:
 
             async def answer(entry: Entry, choice: GuideChoice) -> Record:
                 writing = choice.make(self.library).rollout(
-                    student.writer(), entry.problem.blind(), 0
+                    model.writer(), entry.problem.blind(), 0
                 )
                 done = await roll_out(entry.problem, writing, self.context.grader)
                 advance()
@@ -284,25 +334,17 @@ class _Race:
 
             records = run_sync(all_of(answer(*each) for each in own))
         # A resumed race has an empty cache here, and must compute the same.
-        student.engine.release()
+        model.engine.release()
         return ranks.gather_in_order(records)
 
     def _choose(self, race: KindRace, questions: Sequence[str]) -> GuideChoice:
         winner = race.leader
-        accuracy, raced = race.accuracy(winner), bool(race.records[winner])
-        has_solutions = any(each.solution for each in self.kinds[race.name])
-        keys = {each.key for each in self.kinds[race.name]}
-        taught = [
-            is_clean(r)
-            for r in (self.teacher.records.values() if self.teacher else ())
-            if r["key"] in keys
-        ]
-        lost = (accuracy < _LOST and has_solutions) or (accuracy < _WEAK and any(taught))
-        if raced and accuracy < _HOPELESS and not lost and "answers" in race.guides:
-            # With no right rollout to learn from, the gold answers are all that there is.
-            winner = "answers"
+        if race.records[winner] and race.accuracy(winner) < _HOPELESS:
+            # With no right rollout to learn from, what was given is all that there is.
+            winner = next((name for name in ("tuned", "answers") if name in race.guides), winner)
+        given = winner == "tuned" and any(each.solution for each in self.kinds[race.name])
         return race.guides[winner].but(
-            given_solutions=raced and lost, race=race.scores(), questions=tuple(questions)
+            given_solutions=given, race=race.scores(), questions=tuple(questions)
         )
 
     def _load_teacher(self, name: str) -> LoadedModel:

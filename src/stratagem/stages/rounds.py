@@ -31,10 +31,10 @@ from stratagem.stages.data_order import batch_for
 from stratagem.stages.loop import Loop, load_for_training
 from stratagem.stages.training import TrainingStage
 from stratagem.teaching.anchors import choose_anchors
-from stratagem.teaching.curriculum import Curriculum, Try, attempt
-from stratagem.teaching.guides import WORKED, GuideChoice, bare_answer, read_guides
+from stratagem.teaching.curriculum import Attempts, Curriculum, is_lesson
+from stratagem.teaching.guides import GuideChoice, bare_answer, read_guides, repeat_examples
 from stratagem.teaching.kinds import sort_into_kinds
-from stratagem.teaching.race import is_clean
+from stratagem.teaching.race import is_right
 from stratagem.trainer.config import LoraConfig, LossConfig
 from stratagem.trainer.trainer import Trainer
 
@@ -46,6 +46,7 @@ class RoundsStage(BudgetConfig, TrainingStage):
     epochs: float | None = Field(default=4, gt=0)
     batch: int = Field(default=64, ge=1)
     lr: float = Field(default=3e-4, ge=0)
+    warmup: float = Field(default=0.0, ge=0, le=1)
     lora: LoraConfig = LoraConfig(rank=16)
     mini_batch: int = Field(default=8, ge=1)
     """Rollouts in an update."""
@@ -58,7 +59,7 @@ class RoundsStage(BudgetConfig, TrainingStage):
     anchors: int = Field(default=48, ge=0)
     """How many prompts outside the task the first model answers."""
     anchor_share: float = Field(default=0.15, ge=0)
-    """How many of those replies a round trains on, for each of its problems."""
+    """How many of those replies a round trains on, as a share of its batch."""
 
     def needs(self, made: Set[Artifact]) -> Needs:
         return Needs(data={"data": Data()}, takes={"guides"}, makes={"model", "trajectories"})
@@ -75,10 +76,9 @@ class RoundsStage(BudgetConfig, TrainingStage):
 
 
 class _Lesson(NamedTuple):
-    """A reply to train on: a rollout's spans, with any guide's prompt, or a text that was given."""
-
     problem: Problem
-    reply: Sequence[Span] | str
+    reply: Sequence[Span] | str | None
+    """A rollout's spans, with any guide's prompt; or a text; or None for the problem's solution."""
     source: str
 
 
@@ -105,12 +105,11 @@ class RoundsLoop(BudgetedLoop):
         self.trainer = Trainer(
             self.policy, LossConfig(normalize="token", mini_batch=config.mini_batch)
         )
-        taught = (each for file in inputs.files("solutions") for each in Journal(file))
-        self.teacher_solutions = {
-            each["key"]: each["reply"].strip() for each in taught if is_clean(each)
-        }
 
     def batch(self, step: int) -> list[tuple[str, Problem]]:
+        """The first round samples nothing: it trains on what the race has left."""
+        if step == 1 and self._left_by_race:
+            return []
         return self.curriculum.draw(len(super().batch(step)), step)
 
     def step(
@@ -120,30 +119,30 @@ class RoundsLoop(BudgetedLoop):
         before, seed = self.count_tokens(), derive_seed(self.context.seed, step)
         with self.timer("sample"):
             self.engine.update_weights(self.policy, self.policy.optimizer.updates)
-            anchors = (
-                batch_for(self.anchors, round(self.config.anchor_share * len(batch)), step, seed=0)
-                if self.anchors
-                else []
-            )
+            anchors = self.anchors
             own = ranks.shard(list(enumerate(batch)))
             tries = self.stop.run(
                 all_of(self._attempt(*each, derive_seed(seed, at)) for at, each in own)
             )
             self.engine.release()
-        records = ranks.gather_in_order([[_record(each) for each in own] for own in tries])
-        lessons = [
-            *self._choose_lessons(batch, records, seed),
-            *self._given_lessons(step),
-            *anchors,
-        ]
+        records = ranks.gather_in_order(tries)
+        lessons = list(self._choose_lessons(batch, records, seed))
+        for kind, given in self._left_by_race.items() if step == 1 else ():
+            lessons += given
+            self.curriculum.credit(kind, len(given))
+        count = round(self.config.anchor_share * self.config.batch)
+        lessons += batch_for(anchors, count, step, self.context.seed) if anchors else []
         Random(seed).shuffle(lessons)
         self.curriculum.learn(
-            [self._outcome(kind, own) for (kind, _), own in zip(batch, records, strict=True)]
+            [_outcome(kind, own) for (kind, _), own in zip(batch, records, strict=True)]
         )
 
         mine = set(ranks.shard(range(len(lessons))))
         groups = [[self._to_sample(each)] if at in mine else [] for at, each in enumerate(lessons)]
-        cost = self.spent_since(before)["sampled"]
+        # A bare answer takes the place of a sample, and so counts against the budget as one.
+        given = [each.reply for each in lessons if isinstance(each.reply, str)]
+        cost = sum(len(self.context.prompter.inject(text, "step").ids) + 1 for text in given)
+        cost += self.spent_since(before)["sampled"]
         rate = self.learning_rate(step, cost, lr)
         update = self.trainer.train_step(groups or [[]], rate)
         self.budget.costs.append(cost)
@@ -192,91 +191,73 @@ class RoundsLoop(BudgetedLoop):
             for p, record in zip(problems, replies, strict=True)
         ]
 
-    async def _attempt(self, kind: str, problem: Problem, seed: int) -> list[Try]:
+    async def _attempt(self, kind: str, problem: Problem, seed: int) -> list[Metrics]:
         if self.choices[kind].guide == "answers":
             return []
-        writer = Writer(self.engine, self.context.prompter, self.config.temperature, top_p=0.95)
-        guided = self.curriculum.is_guided(kind)
-        return await attempt(
-            problem,
-            self.guides[kind],
-            guided,
-            writer,
-            self.context.grader,
-            self.config.retries,
-            seed,
-        )
+        return await Attempts(
+            guide=self.guides[kind],
+            guided=self.curriculum.is_guided(kind),
+            checks_sums=self.choices[kind].checks_sums,
+            writer=Writer(self.engine, self.context.prompter, self.config.temperature, top_p=0.95),
+            grader=self.context.grader,
+            retries=self.config.retries,
+        ).run(problem, seed)
 
     def _choose_lessons(
         self, batch: Sequence[tuple[str, Problem]], records: Sequence[Sequence[Metrics]], seed: int
     ) -> Iterator[_Lesson]:
-        """For each problem, its first right rollout, or else a reply that was given."""
+        """For each problem, its first good rollout, or else a reply that was given."""
         random = Random(derive_seed(seed, "rehearsal"))
         for (kind, problem), tries in zip(batch, records, strict=True):
-            right = next(filter(is_clean, tries), None)
-            if right and right is tries[0] and not right["guided"]:
-                if random.random() < self.config.rehearsal:
-                    yield _Lesson(problem, _spans(right), "rehearsed")
-            elif right:
-                yield _Lesson(problem, _spans(right), "guided" if right["guided"] else "retried")
+            good = next((each for each in tries if each["lesson"]), None)
+            if good and good is tries[0] and not good["guided"]:
+                if self.curriculum.is_guided(kind) or random.random() < self.config.rehearsal:
+                    yield _Lesson(problem, _spans(good), "rehearsed")
+            elif good:
+                yield _Lesson(problem, _spans(good), "guided" if good["guided"] else "retried")
             elif not tries and (answer := bare_answer(problem, self.context.prompter)):
                 yield _Lesson(problem, answer, "answer")
             elif self.choices[kind].given_solutions and problem.solution:
-                yield _Lesson(problem, "", "solution")
+                yield _Lesson(problem, None, "solution")
 
-    def _given_lessons(self, step: int) -> Iterator[_Lesson]:
-        """The winners' right rollouts of the race in the first round, and in each round some of the
-        worked examples and the teacher's solutions."""
-        by_key = {problem.key: problem for problem in self.items}
-        heats = (
-            (heat for file in self.inputs.files("heats")[-1:] for heat in Journal(file))
-            if step == 1
-            else ()
-        )
-        for each in (each for heat in heats for each in heat["rollouts"]):
-            choice = self.choices.get(each["kind"], GuideChoice())
-            if (
-                is_clean(each)
-                and each["guide"] == choice.guide != "answers"
-                and each["key"] in by_key
-            ):
-                yield _Lesson(by_key[each["key"]], _spans(each), "raced")
+    @cached_property
+    def _left_by_race(self) -> dict[str, list[_Lesson]]:
+        """For each kind, its guide's worked examples and good rollouts."""
+        by_key, found = {problem.key: problem for problem in self.items}, {}
+        heats = (heat for file in self.inputs.files("heats")[-1:] for heat in Journal(file))
+        raced = [each for heat in heats for each in heat["rollouts"] if each["key"] in by_key]
         for kind, choice in self.choices.items():
-            problems, progress = self.kinds[kind], self.curriculum.progress[kind]
-            if progress.failed < progress.tried / 2:
-                continue
-            blank = replace(problems[0].blind(), choices=(), history=(), images=(), prefill=None)
-            given = [
-                _Lesson(replace(blank, question=e.question), e.solution, "example")
-                for e in choice.examples
-                if choice.guide in WORKED
-            ]
-            if choice.given_solutions:
-                given += [
-                    _Lesson(p, text, "teacher")
-                    for p in problems
-                    if (text := self.teacher_solutions.get(p.key))
-                ]
-            yield from (
-                batch_for(given, min(len(given), 4), step, self.context.seed) if given else ()
+            won = (
+                r for r in raced if r["kind"] == kind and r["guide"] == choice.guide != "answers"
             )
-
-    def _outcome(self, kind: str, tries: Sequence[Metrics]) -> tuple[str, bool, bool]:
-        return kind, bool(tries) and is_clean(tries[0]), not tries or any(map(is_clean, tries))
+            found[kind] = [
+                *(
+                    _Lesson(each, None, "example")
+                    for each in repeat_examples(choice, self.kinds[kind][0])
+                ),
+                *(
+                    _Lesson(by_key[r["key"]], _spans(r), "raced")
+                    for r in won
+                    if is_lesson(r, choice.checks_sums)
+                ),
+            ]
+        return {kind: lessons for kind, lessons in found.items() if lessons}
 
     def _to_sample(self, lesson: _Lesson) -> TrainingSample:
         prompter, (problem, reply, _) = self.context.prompter, lesson
         begun = prompter.begin(problem)
-        if not isinstance(reply, str):
-            spans = [replace(span, temperature=1.0) for span in reply]
-            return imitate(spans, 1.0, prompter.end_of_turn).with_prompt(begun.spans[0])
-        pieces = [*skip_thought(begun, prompter), ("step", reply)]
-        taught = teach(begun, pieces, prompter) if reply else teach_solution(problem, prompter)
-        return TrainingSample.of(taught.spans, ce=1.0)
+        if reply is None:
+            return TrainingSample.of(teach_solution(problem, prompter).spans, ce=1.0)
+        if isinstance(reply, str):
+            pieces = [*skip_thought(begun, prompter), ("step", reply)]
+            return TrainingSample.of(teach(begun, pieces, prompter).spans, ce=1.0)
+        spans = [replace(span, temperature=1.0) for span in reply]
+        return imitate(spans, 1.0, prompter.end_of_turn).with_prompt(begun.spans[0])
 
 
-def _record(each: Try) -> Metrics:
-    return each.rollout.record() | {"guided": each.guided, "advantage": 0.0}
+def _outcome(kind: str, tries: Sequence[Metrics]) -> tuple[str, bool, bool]:
+    """A kind that learns from bare answers has no tries, and counts as failing and being mended."""
+    return kind, bool(tries) and tries[0]["lesson"], not tries or any(t["lesson"] for t in tries)
 
 
 def _spans(record: Mapping[str, Any]) -> list[Span]:
@@ -289,8 +270,8 @@ def _describe(records: Sequence[Sequence[Metrics]]) -> Metrics:
         return {}
     tries = [record for own in sampled for record in own]
     return {
-        "accuracy": fmean(is_clean(own[0]) for own in sampled),
-        "solved": fmean(any(map(is_clean, own)) for own in sampled),
+        "accuracy": fmean(is_right(own[0]) for own in sampled),
+        "solved": fmean(any(map(is_right, own)) for own in sampled),
         "guided": fmean(each["guided"] for each in tries),
         "truncated": fmean(each["truncated"] for each in tries),
     }

@@ -5,14 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed
 from stratagem.core.tasks import all_of
-from stratagem.methods.rollouts import Rollout, roll_out
+from stratagem.methods.rollouts import roll_out
 from stratagem.methods.writer import Writer
 from stratagem.teaching.guides import Guide, PromptGuide
+from stratagem.teaching.race import Record, is_right
+from stratagem.teaching.slips import has_slip
 from stratagem.verifiers import Grader
 
 _GUIDED_LESSONS = 16
@@ -35,11 +37,6 @@ class Progress:
     def weight(self) -> float:
         """Failures count in full where further tries mend them, and by a quarter where not."""
         return _LEAST_WEIGHT + (self.rescued + (self.failed - self.rescued) / 4) / self.tried
-
-
-class Try(NamedTuple):
-    rollout: Rollout
-    guided: bool
 
 
 class Curriculum:
@@ -71,12 +68,18 @@ class Curriculum:
         """Take each problem's kind, whether its first try was right, and whether any was."""
         for own in self.progress.values():
             own.tried, own.failed, own.rescued = (
-                _MEMORY * each for each in (own.tried, own.failed, own.rescued)
+                max(_MEMORY * own.tried, 1e-9),
+                _MEMORY * own.failed,
+                _MEMORY * own.rescued,
             )
         for kind, at_once, solved in outcomes:
             own = self.progress[kind]
             own.drawn, own.taught, own.tried = own.drawn + 1, own.taught + solved, own.tried + 1
             own.failed, own.rescued = own.failed + (not at_once), own.rescued + (solved > at_once)
+
+    def credit(self, kind: str, lessons: int) -> None:
+        """Count lessons that came from elsewhere, such as the race."""
+        self.progress[kind].taught += lessons
 
     def state(self) -> dict[str, Any]:
         return {kind: asdict(own) for kind, own in self.progress.items()}
@@ -85,35 +88,40 @@ class Curriculum:
         self.progress = {kind: Progress(**state.get(kind, {})) for kind in self.kinds}
 
 
-async def attempt(
-    problem: Problem,
-    guide: Guide,
-    guided: bool,
-    writer: Writer,
-    grader: Grader,
-    retries: int,
-    seed: int,
-) -> list[Try]:
-    """One greedy try and, if it fails, `retries` sampled ones, two at a time, until one is right.
-    Once a kind is no longer `guided`, only every second retry is."""
+@dataclass(frozen=True)
+class Attempts:
+    """How a round tries the problems of one kind."""
 
-    async def run(number: int) -> Try:
-        helped = guided or number % 2 == 1
-        own = writer if number else writer.at(0.0)
-        writing = (guide if helped else PromptGuide()).rollout(
-            own, problem.blind(), derive_seed(seed, number)
-        )
-        return Try(await roll_out(problem, writing, grader), helped and guide != PromptGuide())
+    guide: Guide
+    guided: bool
+    """Whether every try is guided. If not, only every second retry is."""
+    checks_sums: bool
+    writer: Writer
+    grader: Grader
+    retries: int
 
-    tries = [await run(0)]
-    while len(tries) <= retries and not any(is_lesson(each.rollout) for each in tries):
-        tries += await all_of(map(run, range(len(tries), min(len(tries) + 2, retries + 1))))
-    return tries
+    async def run(self, problem: Problem, seed: int) -> list[Record]:
+        """A greedy try and, until one is a `lesson`, sampled retries, two at a time."""
+        tries = [await self._try(problem, 0, seed)]
+        while len(tries) <= self.retries and not any(each["lesson"] for each in tries):
+            numbers = range(len(tries), min(len(tries) + 2, self.retries + 1))
+            tries += await all_of(self._try(problem, number, seed) for number in numbers)
+        return tries
+
+    async def _try(self, problem: Problem, number: int, seed: int) -> Record:
+        guide = self.guide if self.guided or number % 2 else PromptGuide()
+        writer = self.writer if number else self.writer.at(0.0)
+        writing = guide.rollout(writer, problem.blind(), derive_seed(seed, number))
+        record = (await roll_out(problem, writing, self.grader)).record()
+        lesson = is_lesson(record, self.checks_sums)
+        return record | {"guided": guide != PromptGuide(), "lesson": lesson, "advantage": 0.0}
 
 
-def is_lesson(rollout: Rollout) -> bool:
-    """Whether a rollout is right and ended by itself, so that it can be trained on."""
-    return rollout.correct and not rollout.trajectory.truncated
+def is_lesson(record: Mapping[str, Any], checks_sums: bool = True) -> bool:
+    """Whether a stored rollout can be trained on: it is right, and not by luck or by a cue at the
+    cap."""
+    text = "".join(span["text"] for span in record["spans"][1:])
+    return is_right(record) and not (checks_sums and has_slip(text))
 
 
 @lru_cache(maxsize=64)

@@ -23,10 +23,11 @@ from stratagem.methods.templaterl.pcc import PCCEstimator
 from stratagem.methods.templaterl.retrieval import RetrievalConfig, TemplateRetriever
 from stratagem.methods.templaterl.rollout import follow
 from stratagem.methods.writer import Writer
+from stratagem.teaching.slips import has_slip
 
-WORKED = ("examples", "teacher", "simpler")
+WORKED = ("examples", "teacher", "simpler", "tuned")
 """The guides that show a method which someone else has worked out."""
-BUILT_IN = (*WORKED, "templates", "none", "own", "steps", "answers")
+BUILT_IN = (*WORKED, "templates", "answers", "none", "own", "steps")
 """In the order in which they win a tie."""
 
 _HEADER = """\
@@ -92,10 +93,15 @@ class GuideChoice(Config):
     instruction: str = ""
     examples: tuple[WorkedExample, ...] = ()
     given_solutions: bool = False
-    """Where the model fails a problem, train on the data's or the teacher's solution."""
+    """Where the model fails a problem, train on its solution in the data."""
     race: dict[str, tuple[int, int]] = Field(default_factory=dict)
     questions: tuple[str, ...] = ()
     """For a kind that clustering found: some of its questions, to which others are matched."""
+
+    @property
+    def checks_sums(self) -> bool:
+        """Whether a false sum marks a bad rollout. Not if the task's own examples have one."""
+        return not any(has_slip(each.solution) for each in self.examples)
 
     def make(self, library: Library | None) -> Guide:
         if ":" in self.guide:
@@ -103,6 +109,9 @@ class GuideChoice(Config):
         if self.guide not in BUILT_IN:
             hint = suggest(self.guide, [*BUILT_IN, "module:name"])
             raise StratagemError(f"There is no guide '{self.guide}'. {hint}")
+        if self.guide == "tuned":
+            # Its examples are trained on before the first round, and not shown.
+            return PromptGuide()
         if self.guide != "templates":
             return PromptGuide(self.examples, self.instruction)
         if not library:
@@ -135,6 +144,16 @@ def load_guide(name: str) -> Guide:
             "`rollout(self, writer, problem, seed)`."
         )
     return guide
+
+
+def repeat_examples(choice: GuideChoice, like: Problem) -> list[Problem]:
+    """A guide's worked examples as problems to train on, posed as `like` is. Those of `tuned` are
+    repeated, so that a kind has about ten."""
+    blank = replace(like.blind(), choices=(), history=(), images=(), prefill=None)
+    problems = [replace(blank, question=e.question, solution=e.solution) for e in choice.examples]
+    if choice.guide not in WORKED or not problems:
+        return []
+    return problems * (-(-10 // len(problems)) if choice.guide == "tuned" else 1)
 
 
 def bare_answer(problem: Problem, prompter: Prompter) -> str | None:

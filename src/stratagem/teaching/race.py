@@ -38,13 +38,21 @@ class KindRace:
     def enter(self, name: str, guide: GuideChoice) -> None:
         self.guides[name], self.records[name] = guide, []
 
-    def entries(self, problems: int) -> list[Entry]:
-        """What the guides that are still in need, to have answered this many problems."""
+    def entries(self) -> list[Entry]:
+        """The next heat: further problems for each guide that is still in, while several are. The
+        tuned model answers all of its at once, as it has to be trained for that."""
         return [
             Entry(self.name, name, problem)
             for name in self.running
-            for problem in self._unseen(name)[len(self.records[name]) : problems]
+            for problem in self._unseen(name)[len(self.records[name]) :][
+                : None if name == "tuned" else HEAT
+            ]
+            if len(self.running) > 1 or (len(self.guides) > 1 and not self._is_settled(name))
         ]
+
+    def _is_settled(self, name: str) -> bool:
+        """A worked method needs no second heat to be trusted."""
+        return name in WORKED or len(self.records[name]) >= 2 * HEAT
 
     def _unseen(self, name: str) -> list[Problem]:
         """The problems without those that the guide shows as its examples."""
@@ -58,12 +66,12 @@ class KindRace:
     @property
     def leader(self) -> str:
         """The guide with the best accuracy. Where the model does poorly by itself, worked examples
-        get a start of one problem in twelve: training can improve on a sound method, and not on
-        lucky guesses."""
+        and bare answers get a start of one problem in twelve: training improves on a sound method,
+        and on answers that are all right, more than on the model's own luck."""
         weak = "none" not in self.records or self.accuracy("none") < 0.5
 
         def rank(name: str) -> tuple[float, int]:
-            start = (name in WORKED and weak and self.accuracy(name) > 0) / 12
+            start = (name in (*WORKED, "answers") and weak and self.accuracy(name) > 0) / 12
             return self.accuracy(name) + start, -(BUILT_IN.index(name) if name in BUILT_IN else 0)
 
         return max(self.running, key=rank)
@@ -77,12 +85,16 @@ class KindRace:
         others = sorted(set(self.running) - {leader}, key=lambda n: (-self.accuracy(n), n))
         for place, name in enumerate(others, 2):
             behind = (self.accuracy(leader) - self.accuracy(name)) * len(self.records[name])
-            if place > most or round(behind) >= _BEHIND or self.accuracy(leader) == 1:
+            if (
+                place > most
+                or round(behind) >= _BEHIND
+                or (leader in WORKED and self.accuracy(leader) == 1)
+            ):
                 self.out.add(name)
 
     def failure(self) -> Record | None:
         """One of the leader's wrong rollouts."""
-        return next((each for each in self.records[self.leader] if not is_clean(each)), None)
+        return next((each for each in self.records[self.leader] if not is_right(each)), None)
 
     def scores(self) -> dict[str, tuple[int, int]]:
         return {
@@ -90,17 +102,17 @@ class KindRace:
         }
 
     def _right(self, name: str) -> list[bool]:
-        return list(map(is_clean, self.records[name]))
+        return list(map(is_right, self.records[name]))
 
 
-def is_clean(record: Mapping[str, Any]) -> bool:
-    """Whether a stored rollout is right and ended by itself, so that it can be trained on."""
+def is_right(record: Mapping[str, Any]) -> bool:
+    """Whether a stored rollout is right and ended by itself, not at the cap."""
     return bool(record["status"] == "correct" and not record["truncated"])
 
 
 def pick_examples(records: Sequence[Record], count: int) -> tuple[WorkedExample, ...]:
     """The shortest right rollouts that show some working."""
-    worked = [each for each in records if is_clean(each) and "\n" in each["reply"].strip()]
+    worked = [each for each in records if is_right(each) and "\n" in each["reply"].strip()]
     shortest = sorted(worked, key=lambda each: len(each["reply"]))
     # The very shortest are often guesses.
     chosen = shortest[max(len(shortest) - count, 0) // 3 :][:count]

@@ -38,7 +38,7 @@ def model_card(
     task = ", ".join(
         _text(_shorten(each)) for each in ([train] if isinstance(train, str) else train)
     )
-    snippet = write_snippet(name, dtype, recipe["engine"]["trust_remote_code"])
+    snippet = write_snippet(name, dtype, recipe["engine"]["trust_remote_code"], adapter)
     lines = [
         *("---", *head, "---", "", f"# {_text(name)}", ""),
         f"{'A LoRA adapter, trained' if adapter else 'Trained'} with Stratagem {version}"

@@ -13,19 +13,22 @@ from stratagem.core.trajectory import Span, Trajectory
 from stratagem.evaluation.statistics import interval
 from stratagem.methods.plain import Plain
 from stratagem.methods.rollouts import Rollout, roll_out
-from stratagem.models.loading import quiet_transformers
+from stratagem.models.loading import adapter_base, quiet_transformers
 from stratagem.runs.engines import Models
 from stratagem.verifiers import Grader
 
 _BATCH = 16
 
 
-def write_snippet(path: str, dtype: str, trust_remote_code: bool) -> str:
+def write_snippet(path: str, dtype: str, trust_remote_code: bool, adapter: bool) -> str:
     """The code that the card shows, and that the measurement runs."""
     trust = ", trust_remote_code=True" * trust_remote_code
+    # For an adapter, the pipeline would take the base model's way of decoding and stopping.
+    own = f"generate.model.generation_config = GenerationConfig.from_pretrained({path!r})\n"
     return (
-        "from transformers import pipeline\n\n"
+        f"from transformers import {'GenerationConfig, ' * adapter}pipeline\n\n"
         f'generate = pipeline("text-generation", {path!r}, dtype="{dtype}"{trust})\n'
+        f"{own * adapter}"
         'chat = [{"role": "user", "content": "Your question"}]\n'
         'print(generate(chat)[0]["generated_text"][-1]["content"])\n'
     )
@@ -42,7 +45,9 @@ def measure_export(
             ours = run_sync(all_of(roll_out(*each, grader, wait=False) for each in writing))
         del loaded, method, writing
         gc.collect()
-        snippet = write_snippet(str(folder), dtype, models.config.trust_remote_code)
+        snippet = write_snippet(
+            str(folder), dtype, models.config.trust_remote_code, bool(adapter_base(str(folder)))
+        )
         replies = _generate(snippet, problems)
         theirs = [
             run_sync(_grade(run, *reply, grader)) for run, reply in zip(ours, replies, strict=True)
