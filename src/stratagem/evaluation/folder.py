@@ -49,8 +49,8 @@ class EvaluationFolder:
     def _check(self) -> str:
         """Returns the date on which the evaluation began."""
         path, conditions = self.path, self.conditions
-        stored = read_json(path / FILE, FORMAT) if (path / FILE).exists() else {"conditions": {}}
-        if "conditions" not in stored:
+        stored = read_json(path / FILE, FORMAT) if (path / FILE).exists() else {}
+        if (path / FILE).exists() and not stored.keys() >= {"format", "conditions", "results"}:
             raise StratagemError(f"{path / FILE} is not an evaluation's. Choose another folder.")
         if not (stored.get("results") or any(Journal(p).size for p in path.glob("samples*.jsonl"))):
             self._write([])

@@ -17,7 +17,7 @@ class DiskUse(NamedTuple):
 
     peak: float = 0
     left: float = 0
-    """Once the stage has finished."""
+    """The most that is left once the stage has finished."""
 
 
 def disk_use(model: Any, stage: TrainConfig, engine: EngineConfig, items: int) -> DiskUse:
@@ -38,7 +38,7 @@ def disk_use(model: Any, stage: TrainConfig, engine: EngineConfig, items: int) -
     # If the stage's start stays its model, that is written beside the rejected weights.
     written = saved + 4 * count * (stage.keep == "best")
     peak = max(saving * checkpoint + scratch, kept * checkpoint + max(written, 2 * scratch))
-    return DiskUse(peak, final * checkpoint + saved)
+    return DiskUse(peak, final * checkpoint + written)
 
 
 def running_peaks(uses: Mapping[str, DiskUse]) -> dict[str, float]:

@@ -55,6 +55,7 @@ def run_stage(
         seen=ranks.on_rank_zero(folder.seen),
         given=loader(plan.origin, trained=False) if trains_last else None,
     )
+    context.folder.mkdir(exist_ok=True)
     return recipe.stages[name].run(context, inputs)
 
 

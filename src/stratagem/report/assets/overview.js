@@ -46,7 +46,8 @@ function work(stage) {
     const aucs = Object.entries(stage.heads).filter(([, head]) => head.auc_within !== null).map(([part, head]) => `${part} ${head.auc_within.toFixed(2)}`);
     return `${whole(stage.rollouts)} rollouts${aucs.length ? `; AUC within a problem: ${aucs.join(", ")}` : ""}`;
   }
-  return stage.kind === "eval" ? `${whole(stage.results[0].problems)} problems` : `${whole(stage.steps)} steps`;
+  if (stage.kind === "eval") return `${whole(stage.results[0].problems)} problems`;
+  return stage.steps === undefined ? "" : `${whole(stage.steps)} steps`;
 }
 
 function byKind(rows, changes) {
