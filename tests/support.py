@@ -3,12 +3,14 @@
 import asyncio
 import json
 from functools import cache
+from itertools import cycle
 from random import Random
 
 import tomlkit
 import torch
 from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from stratagem.core.prompts import Prompter, PromptFormat
@@ -125,14 +127,14 @@ def save_tiny_model(folder, architecture="llama", **changes):
     return str(folder)
 
 
-def save_guesser(folder):
-    model, prompter = tiny_model(), tiny_prompter()
+def save_guesser(folder, steps=80, **shape):
+    model, prompter = tiny_model(**shape), tiny_prompter()
     cue, adam = (
         prompter.inject(prompter.format.answer_cue, "cue").ids,
         torch.optim.Adam(model.parameters(), 0.01),
     )
     answers = torch.tensor([cue + prompter.inject(f"{n}}}$", "answer").ids for n in (1, 2)] * 4)
-    for step in range(80):
+    for step in range(steps):
         ids = torch.cat([torch.randint(4, 420, (8, 5 + step % 40)), answers], dim=1)
         labels = ids.masked_fill(torch.arange(ids.shape[1]) < ids.shape[1] - 3, -100)
         model(ids, labels=labels).loss.backward()
@@ -143,17 +145,20 @@ def save_guesser(folder):
     return str(folder)
 
 
-def save_sayer(folder):
-    """Its whole reply is a boxed 1 or, three times in ten, a boxed 2."""
+def save_sayer(folder, replies=None, questions=None):
+    """A model whose whole reply is drawn from `replies`: by default a boxed 1 or, three times in
+    ten, a boxed 2."""
+    replies = replies or ["\\boxed{1}"] * 7 + ["\\boxed{2}"] * 3
+    fruit = ["apples", "pears", "plums"]
+    questions = questions or [f"Ada has {n * 7 % 300} {fruit[n % 3]}." for n in range(100)]
     model, prompter = tiny_model(), tiny_prompter()
     adam = torch.optim.Adam(model.parameters(), 0.01)
-    replies = [prompter.tokenizer.encode(f"\\boxed{{{n}}}<end>") for n in [1] * 7 + [2] * 3]
-    for step in range(100):
+    endings = [prompter.tokenizer.encode(f"{reply}<end>") for reply in replies]
+    for step, question in zip(range(100), cycle(questions)):
         adam.param_groups[0]["lr"] = 0.01 * min(1, (100 - step) / 50)
-        question = f"Ada has {step * 7 % 300} {['apples', 'pears', 'plums'][step % 3]}."
         asked = prompter.chat([{"role": "user", "content": question}]).ids
-        ids = torch.tensor([[*asked, *reply] for reply in replies])
-        labels = ids.masked_fill(torch.arange(ids.shape[1]) < len(asked), -100)
+        ids = pad_sequence([torch.tensor([*asked, *each]) for each in endings], batch_first=True)
+        labels = ids.masked_fill((torch.arange(ids.shape[1]) < len(asked)) | (ids == 0), -100)
         model(ids, labels=labels).loss.backward()
         adam.step()
         adam.zero_grad()
