@@ -19,9 +19,15 @@ def pytest_collection():
 
 
 def pytest_collection_finish():
-    # Each stage of a run collects garbage, and would walk through all of torch and transformers.
     gc.freeze()
+    gc.set_threshold(50_000)
     gc.enable()
+
+
+def pytest_runtest_logfinish():
+    # Each stage of a run collects garbage, and would walk through all that has been imported.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

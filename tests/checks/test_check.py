@@ -8,15 +8,20 @@ import sys
 
 import pytest
 import torch
+from transformers import AutoModelForCausalLM
 from typer.testing import CliRunner
 
 from stratagem.checks import memory, suite
 from stratagem.checks.finding import Finding
+from stratagem.checks.random_model import config_of
 from stratagem.checks.workload import QWEN2_1_5B, on_gpu
 from stratagem.cli.main import app
 from stratagem.core.errors import StratagemError
 from stratagem.engines.embedded.fused import PackedLinear
 from stratagem.engines.embedded.request import Request
+from stratagem.models.devices import EngineConfig
+from stratagem.runs.memory import estimate
+from stratagem.stages.rl_loop import RLConfig
 from stratagem.trainer import losses, optimizer, tree_attention
 from tests.launch import on_two_ranks, run
 
@@ -122,7 +127,6 @@ def test_an_update_in_the_wrong_direction_is_caught(invoke, monkeypatch):
 
 
 def test_a_sampler_with_old_weights_and_a_low_estimate_are_caught(invoke, monkeypatch):
-    estimate = memory.estimate
     monkeypatch.setattr(PackedLinear, "release", lambda _: None)
     monkeypatch.setattr(
         memory, "estimate", lambda *given: type("Low", (), {"total": estimate(*given).total / 1e3})
@@ -167,12 +171,15 @@ def test_an_unknown_device_is_bad_input():
         CliRunner().invoke(app, ["check", "--device", "gpu"], catch_exceptions=False)
 
 
-def test_a_smaller_gpu_gets_a_model_whose_training_state_fits():
-    assert on_gpu(80e9).shape == QWEN2_1_5B
-    for free in (8e9, 16e9, 24e9, 40e9):
-        shape = on_gpu(free).shape
-        weights = shape.vocabulary * shape.hidden + shape.layers * 47e6
-        assert 18 * weights < 0.55 * free
+@pytest.mark.parametrize("free", [8e9, 16e9, 24e9, 40e9, 80e9])
+def test_a_smaller_gpu_gets_a_model_whose_update_fits_by_a_dry_runs_estimate(free):
+    work, engine = on_gpu(free), EngineConfig(dtype="bfloat16")
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(config_of(work.shape))
+    stage = RLConfig(micro_batch_tokens=work.micro_batch_tokens)
+    needed = estimate(model, stage, engine, work.rollout, 1, torch.device("cuda"), free).updating
+    assert 0.25 * free < needed < 0.85 * free
+    assert free < 80e9 or work.shape == QWEN2_1_5B
 
 
 def test_the_cuda_branches_run_and_long_gradients_take_the_lower_right_kernel():

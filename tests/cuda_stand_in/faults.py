@@ -7,8 +7,8 @@ from functools import partial
 from stratagem.engines.embedded import token_sampling as choose
 from stratagem.engines.embedded.cuda_graphs import CUDAGraphRunner
 from stratagem.engines.embedded.runner import Runner
-from stratagem.models import attention, vision
-from stratagem.trainer import optimizer, stochastic_rounding
+from stratagem.models import attention, stochastic_rounding, vision
+from stratagem.trainer import optimizer
 from stratagem.trainer.head import Head
 
 

@@ -105,7 +105,7 @@ def test_each_end_token_ends_the_span_and_is_kept_out_of_later_context(
 ):
     end = tiny_prompter().tokenizer.convert_tokens_to_ids(token)
     [span] = together(sample(saying(monkeypatch, architecture, [70, end, 71]), CONTEXT, 3))
-    assert (span.ids, span.finish, span.context_ids) == ((70, end), "eos", (70,))
+    assert (span.ids, span.finish, context_ids([span])) == ((70, end), "eos", (70,))
     assert token not in span.text
 
 

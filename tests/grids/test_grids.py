@@ -91,11 +91,12 @@ def test_the_results_are_those_of_the_runs_and_of_compare(done):
 def test_weights_are_dropped_and_the_same_command_repeats_no_work(done, cli):
     file, out, summary = done
     assert not list(out.rglob("*.safetensors"))
-    written = {path: path.stat().st_mtime_ns for path in out.rglob("*.jsonl")}
+    written = {path: path.stat().st_mtime_ns for path in out.glob("*/*/*/*.jsonl")}
+    assert len(written) > 20
     result = cli("grid", file, "--out", out)
     assert result.returncode == 0, result.stderr
     assert "minus plain/after" in result.stdout
-    assert {path: path.stat().st_mtime_ns for path in out.rglob("*.jsonl")} == written
+    assert {path: path.stat().st_mtime_ns for path in out.glob("*/*/*/*.jsonl")} == written
     assert json.loads((out / "grid.json").read_text()) == summary
 
 

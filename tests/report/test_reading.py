@@ -119,9 +119,9 @@ def test_two_runs_are_compared_and_an_unfinished_one_has_no_result(
 
 def test_a_collapse_is_said_once_and_marked(opened, run, tmp_path):
     out = shutil.copytree(run, tmp_path / "fell")
-    rewrite(out / "rl" / "metrics.jsonl", lambda at, step: step | {"accuracy": float(at < 4)})
+    rewrite(out / "rl" / "metrics.jsonl", lambda at, step: step | {"reward": float(at < 4)})
     summary = json.loads((out / "summary.json").read_text())
-    summary["stages"]["rl"]["collapse"] = {"peak_step": 4, "peak": 1, "now": 0, "best_step": 3}
+    summary["stages"]["rl"]["collapse"] = {"peak_step": 4, "peak": 1, "now": 0}
     (out / "summary.json").write_text(json.dumps(summary))
     page = opened(write_report([out], out))
     assert page.locator(".warning:has-text('Collapse.')").count() == 1

@@ -1,8 +1,11 @@
 """Real reports, opened in headless Chromium."""
 
 import json
+import re
 import shutil
 from pathlib import Path
+from random import Random
+from statistics import fmean
 
 import pytest
 
@@ -13,8 +16,10 @@ from stratagem.core.problem import Problem
 from stratagem.report import write_report
 from stratagem.report.findings import findings
 from stratagem.report.names import run_names
+from stratagem.rl.collapse import find_collapse
 from tests.seeing import noise
 from tests.stand_ins import ChatApi
+from tests.support import asking, small_recipe
 
 HOSTILE = (
     "</script><script>document.title='owned'</script><img src=x onerror=\"document.title='owned'\">"
@@ -217,8 +222,8 @@ def test_a_killed_run_with_many_trajectories_is_sampled_and_says_so(opened, run,
     ("key", "values", "word"),
     [
         ("no_signal", [1, 0.9, 0.8], "Little signal"),
-        ("accuracy", [0.5] * 9 + [0.05] * 4, "Collapse"),
-        ("entropy", [1] * 9 + [0.01] * 4, "Collapse"),
+        ("reward", [0.5] * 9 + [0.05] * 4, "Collapse"),
+        ("entropy", [1] * 9 + [0.01] * 4, "entropy fell"),
         ("truncated", [0, 0.5, 0.5, 0.5], "Truncation"),
         ("logprob_gap", [0, 0.4], "stale"),
     ],
@@ -226,17 +231,56 @@ def test_a_killed_run_with_many_trajectories_is_sampled_and_says_so(opened, run,
 def test_each_trouble_is_named_and_a_healthy_run_has_none(key, values, word):
     healthy = {
         "no_signal": 0.3,
-        "accuracy": 0.5,
+        "reward": 0.5,
         "entropy": 0.4,
         "truncated": 0.02,
         "logprob_gap": 0.02,
     }
 
     def of(metrics):
-        return findings([{"name": "rl", "done": True, "metrics": metrics}])
+        return findings([{"name": "rl", "done": True, "batch": 8, "metrics": metrics}])
 
     [message] = of([healthy | {key: value} for value in values])
     assert (word in message, of([healthy] * 9)) == (True, [])
+
+
+def test_the_report_calls_a_collapse_only_what_the_trainer_does():
+    """Steady runs with an accuracy of 0.3, of 12 steps of 6 problems."""
+    random, alarms = Random(0), 0
+    for _ in range(300):
+        rewards = [fmean(random.betavariate(0.3, 0.7) for _ in range(6)) for _ in range(12)]
+        steps = [{"reward": each, "accuracy": each, "truncated": 0} for each in rewards]
+        said = findings([{"name": "rl", "done": True, "batch": 6, "metrics": steps}])
+        assert bool(said) == bool(find_collapse(steps, 6))
+        alarms += bool(said)
+    assert alarms <= 3
+
+
+def test_a_rejected_model_a_forgotten_kind_and_a_users_stage_are_shown(opened, sayer, tmp_path):
+    class Idle(stratagem.Stage):
+        def run(self, context, inputs):
+            return {}
+
+    rl = {"kind": "rl", "method": "plain", "steps": 3, "batch": 4, "rollouts": 4, "lr": 0.01}
+    stages = {
+        "before": {"kind": "eval"},
+        "idle": {"kind": Idle},
+        "rl": rl,
+        "after": {"kind": "eval"},
+    }
+    rows = asking(2, range(50, 62), kind="new") + asking(1, range(70, 82), kind="old")
+    recipe = small_recipe(sayer, stages, train=asking(2, range(12)), eval=rows)
+    stratagem.run(recipe, tmp_path / "forgot")
+    page = opened(tmp_path / "forgot" / "report.html")
+    text = page.inner_text("main")
+    assert "It fell by more than the noise on old (100% to 0%)." in page.inner_text(".warning")
+    assert re.search(r"old\t100.0% of 12\t0.0% of 12\t.100.0.*, beyond the noise", text)
+    assert not re.search("NaN|undefined", text)
+    assert len(points(page.locator('svg[aria-label="Validation accuracy"] polyline'))) == 2
+
+    stratagem.run(recipe, tmp_path / "idle", {"stages.rl.lr": 0})
+    headlines = opened(tmp_path / "idle" / "report.html").locator(".headline").all_inner_texts()
+    assert "hands back the model that it was given" in headlines[-1]
 
 
 def test_a_folder_that_is_no_run_is_explained(tmp_path):

@@ -16,7 +16,7 @@ from stratagem.rl.rewards import assign_rewards, load_rewards
 from stratagem.rl.rollouts import sample_groups
 from stratagem.rl.step import RLStep
 from stratagem.verifiers import Grader
-from tests.stages.test_loop import GUIDED, PROBLEMS, spaces
+from tests.stages.test_loop import GUIDED, LIBRARY, PROBLEMS, spaces
 from tests.support import Scripted, tiny_prompter
 
 ALGORITHMS = ["dr_grpo", "grpo", "rloo"]
@@ -117,3 +117,15 @@ def test_a_floor_on_the_deviation_keeps_a_small_penalty_small_and_leaves_real_si
     assert scored([0.1, 0, 0, 0], algorithm="grpo", min_std=1)[1][0] == pytest.approx(
         0.075, rel=1e-3
     )
+
+
+@pytest.mark.parametrize(("cap", "trained"), [(50, 4), (4, 0)])
+def test_a_step_that_ends_at_its_actions_own_cap_is_no_truncation(cap, trained):
+    sampler = Scripted(lambda *_: " has" * 9, tiny_prompter(max_tokens=cap, answer_cue=""))
+    library = LIBRARY.but(pcc="lexical", templates=LIBRARY.templates[:1])
+    method = GUIDED(Writer(sampler, sampler.prompter, 1.0), library=library)
+    [group] = asyncio.run(sample_groups(method, Grader(), {0: PROBLEMS[0]}, 4, seed=0))
+    config = RolloutConfig(mask_truncated=True)
+    assign_rewards(group, load_rewards(config, sampler.prompter))
+    assert {each.trajectory.spans[-1].finish for each in group} == {"length"}
+    assert [len(each.target_ids) for each in to_samples(group, config)] == [6] * trained

@@ -8,9 +8,10 @@ import pytest
 
 import stratagem
 from stratagem.core.errors import StratagemError
-from tests.support import save_tiny_model
+from tests.support import LAST, save_tiny_model
 
 RL = {"kind": "rl", "method": "plain", "steps": 1, "batch": 1, "rollouts": 2, "lora": {"rank": 1}}
+RL |= LAST
 TRAINS = {"model": "models/base", "stages": {"rl": RL}}
 LONGER = TRAINS | {"stages.rl.steps": 2}
 

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import stratagem
 from stratagem.core.errors import StratagemError
-from tests.support import tiny_model, tiny_tokenizer
+from tests.support import LAST, tiny_model, tiny_tokenizer
 
 INSTRUCTION = "Use ``` and `x`.\n\n# Be brief\n<img src=x>"
 
@@ -21,7 +21,7 @@ def run(recipe, tmp_path_factory):
     tiny_model().to(torch.bfloat16).save_pretrained(folder / "base")
     tiny_tokenizer().save_pretrained(folder / "base")
     data = shutil.copy(recipe.with_name("test.jsonl"), folder / "a|b_ <i>.jsonl")
-    rl = {"kind": "rl", "steps": 1, "batch": 1, "rollouts": 2, "lora": {"rank": 1}}
+    rl = {"kind": "rl", "steps": 1, "batch": 1, "rollouts": 2, "lora": {"rank": 1}} | LAST
     stages = {"library": {"kind": "library", "file": "starter"}, "rl": rl}
     keys = {"model": folder / "base", "data.eval": str(data), "prompt.instruction": INSTRUCTION}
     before = os.umask(0o027)

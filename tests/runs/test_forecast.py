@@ -16,9 +16,10 @@ from stratagem.models.devices import EngineConfig
 from stratagem.runs import disk, forecast, memory
 from stratagem.runs.disk import running_peaks
 from stratagem.runs.run import dry_run
+from tests.runs.test_choice_of_model import RL
 from tests.runs.test_plans import PROBLEMS
 from tests.runs.test_run import ONLY_RL
-from tests.support import UNSCORED, tiny_tokenizer
+from tests.support import UNSCORED, asking, small_recipe, tiny_tokenizer
 
 PARAMETERS, KV_BYTES = 8.19e9, 147_456
 
@@ -94,8 +95,10 @@ def test_the_kv_cache_is_what_a_stage_leaves_free(e2c, monkeypatch):
     planned = e2c(**{"engine.sampler": "embedded"})
     monkeypatch.setattr(EngineConfig, "torch_device", lambda _: torch.device("cuda"))
     monkeypatch.setattr(memory, "device_bytes", lambda _: 80e9)
-    for name, rows in (("before", 42), ("explore", 29)):
+    # Beside the cache lie the weights in bfloat16 and, in RL, an eighth of the optimiser.
+    for name, rows, held in (("before", 42, 2), ("explore", 29, 2 + 12 / 8)):
         cache = memory.fit_cache(EngineConfig(), planned.held(name)).cache_gb * 2**30
+        assert 0.75 * 80e9 < cache + held * PARAMETERS < 0.9 * 80e9
         assert cache == pytest.approx(planned.memory[name].cache)
         assert cache // (8192 * KV_BYTES) == rows
     assert memory.fit_cache(EngineConfig(cache_gb=3), 1e9).cache_gb == 3
@@ -110,14 +113,35 @@ def test_a_run_that_cannot_fit_is_warned_of(recipe, tmp_path, monkeypatch, caplo
 
 
 def test_peak_disk_counts_a_third_checkpoint_and_what_earlier_stages_left(e2c):
-    kept = {f"stages.{name}.final_checkpoints": 2 for name in ("sft", "explore", "exploit")}
-    for planned, left in ((e2c(**kept), 28), (e2c(), 16)):
+    last = {f"stages.{name}.keep": "last" for name in ("sft", "explore", "exploit")}
+    kept = {key.replace("keep", "final_checkpoints"): 2 for key in last}
+    for planned, left in ((e2c(**last, **kept), 28), (e2c(**last), 16)):
         peak = running_peaks(planned.disk)["exploit"]
         assert peak == pytest.approx((2 * left + 36) * PARAMETERS, rel=1e-3)
 
 
 def weights_on_disk(folder):
     return sum(file.stat().st_size for file in folder.rglob("*.safetensors"))
+
+
+def test_a_run_that_rejects_its_models_stays_within_the_planned_disk(sayer, tmp_path, monkeypatch):
+    """A run holds the most just before it deletes something."""
+    sizes, remove = [], shutil.rmtree
+
+    def measured(*arguments, **options):
+        sizes.append(weights_on_disk(tmp_path))
+        remove(*arguments, **options)
+
+    monkeypatch.setattr(shutil, "rmtree", measured)
+    stage = RL | {"reward_weights": [-1], "steps": 5, "validate_every": 1, "lr": 0.001}
+    recipe = small_recipe(sayer, {"first": stage, "second": stage}, train=asking(1, range(6)))
+    done = stratagem.run(recipe, tmp_path)["stages"]
+    planned = dry_run(recipe, None, {}).disk
+    assert [(each["kept"], each["steps"]) for each in done.values()] == [("start", 5)] * 2
+    assert 0.65 < max(sizes) / running_peaks(planned)["second"] <= 1
+    # The plan allows for a best checkpoint beside the last two.
+    best = weights_on_disk(tmp_path / "first" / "checkpoints") / 2
+    assert weights_on_disk(tmp_path / "first") + best == pytest.approx(planned["first"].left, 0.03)
 
 
 @pytest.mark.parametrize("final", [0, 1, 2])

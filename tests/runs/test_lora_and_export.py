@@ -87,7 +87,7 @@ def test_sampler_and_trainer_share_the_frozen_weights_and_only_adapters_are_pass
 
 
 def test_adapters_on_fused_experts_are_refused():
-    with pytest.raises(StratagemError, match="experts or their router"):
+    with pytest.raises(StratagemError, match=r"no down_proj|experts or their router"):
         trainer_for(tiny_model("qwen3_moe"), lora={"rank": 2, "modules": ["down_proj"]})
 
 

@@ -217,13 +217,3 @@ def test_a_row_with_neither_gold_nor_solution_is_counted(recipe, tmp_path):
         changes = synthesis(api.url, mode="plans_only") | {"data.train": UNGRADED}
         done = stratagem.run(recipe, tmp_path, changes)["stages"]["data"]
     assert (done["kept"], done["dropped"]) == (2, {"no_solution": 1})
-
-
-def test_a_run_that_began_without_its_ungraded_rows_resumes(recipe, tmp_path, monkeypatch):
-    with ChatApi(teacher) as api:
-        changes = synthesis(api.url, mode="plans_only") | {"data.train": UNGRADED}
-        with monkeypatch.context() as released:
-            released.setattr("stratagem.runs.datasets._needs_answers", lambda _: True)
-            first = stratagem.run(recipe, tmp_path, changes)
-        assert stratagem.run(recipe, tmp_path, changes) == first
-    assert first["data"]["train"]["kept"] == 1

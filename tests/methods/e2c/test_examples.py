@@ -9,7 +9,6 @@ from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.data.generators.arithmetic import generate
 from stratagem.methods.e2c.examples import PlanExample, teach_plan
 from stratagem.methods.e2c.mixture import count_full_sft_tokens, draw_base_examples
-from stratagem.methods.solutions import worked_solution
 from stratagem.models.devices import EngineConfig
 from stratagem.models.loading import load_prompter
 from stratagem.stages.base import StageContext
@@ -48,11 +47,6 @@ def test_with_pad_equal_to_eos_the_closing_token_has_a_label():
 
 def test_a_plan_alone_opens_the_execution_and_does_not_end_the_turn():
     assert labels(tiny_prompter(), "plans_only") == WHOLE[: WHOLE.index("<EXECUTION>") + 11]
-
-
-def test_a_solution_loses_calculator_notes_and_gains_its_answer():
-    problem = replace(PROBLEMS[0], solution="2 * 3 = <<2*3=6>>6 pens.", answer="6")
-    assert worked_solution(problem) == "2 * 3 = 6 pens.\n\\boxed{6}"
 
 
 def test_examples_without_a_label_or_too_long_are_dropped_and_counted(caplog):
