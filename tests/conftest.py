@@ -65,6 +65,14 @@ def once(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def untaught(once):
+    """The folder of a tiny model with random weights."""
+    from tests.support import save_tiny_model
+
+    return str(once("untaught", save_tiny_model))
+
+
+@pytest.fixture(scope="session")
 def guesser(once):
     """A tiny model's folder. It has been taught to box a random digit, so search can succeed."""
     from tests.support import save_guesser
@@ -97,11 +105,10 @@ def finished_run(recipe, once):
 
 
 @pytest.fixture(scope="session")
-def plan_recipe(once):
-    from tests.support import save_tiny_model, write_plan_recipe
+def plan_recipe(untaught, once):
+    from tests.support import write_plan_recipe
 
-    model = str(once("untaught", save_tiny_model))
-    return once("plan-recipe", partial(write_plan_recipe, model=model)) / "recipe.toml"
+    return once("plan-recipe", partial(write_plan_recipe, model=untaught)) / "recipe.toml"
 
 
 @pytest.fixture(scope="session")

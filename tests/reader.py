@@ -14,7 +14,7 @@ from stratagem.cli.main import app
 from stratagem.models.encoder import Encoder
 from stratagem.runs.resolve import resolve_recipe
 from tests.seeing import SMOL_VLM, noise, save_tiny_qwen_vl
-from tests.support import SMOL
+from tests.support import LAST, SMOL
 
 # A folder that has a hub id for its name is taken in place of that model.
 TEXT_MODELS = (
@@ -24,8 +24,8 @@ TEXT_MODELS = (
 SHORTER = {
     "library": {"seeds": 4, "iterations": 1, "votes": 3, "depth": 2, "pcc": "lexical"},
     "synthesis": {"problems": 6},
-    "sft": {"steps": 1, "batch": 2},
-    "rl": {"steps": 1, "batch": 2, "rollouts": 4},
+    "sft": {"steps": 1, "batch": 2, **LAST},
+    "rl": {"steps": 1, "batch": 2, "rollouts": 4, **LAST},
     "eval": {"limit": 2},
 }
 

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 HANG_UP = object()
 # Loading patches transformers' classes for a moment. Two loads at once leave the patch in place,
@@ -176,8 +176,10 @@ class Vllm(StandIn):
         model = self.cached.setdefault(key, self.models[body["model"]])
         random = torch.Generator().manual_seed(body["seed"])
         ids, logprobs, finish, stopped_by = [], [], "length", None
+        past = DynamicCache(config=model.config)
         while len(ids) < body["max_tokens"] and finish == "length":
-            logits = model(torch.tensor([body["prompt"] + ids])).logits[0, -1].float()
+            unread = torch.tensor([ids[-1:] or body["prompt"]])
+            logits = model(unread, past_key_values=past).logits[0, -1].float()
             scores = (logits / (body["temperature"] or 1)).log_softmax(-1)
             drawn = torch.multinomial(scores.exp(), 1, generator=random)
             ids.append(int(drawn if body["temperature"] else scores.argmax()))

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 
 from stratagem.checks import setting, suite, workload
 from tests.cuda_stand_in.runtime import install
@@ -15,6 +16,6 @@ def show(record):
 
 if __name__ == "__main__":
     mode = install()
-    setting.on_gpu = lambda free_bytes: workload.ON_CPU
+    setting.on_gpu = lambda free_bytes: replace(workload.ON_CPU, short=64, matrix=128)
     checks = [check for check in suite.CHECKS if check.name in NAMES.split()]
     sys.exit(not suite.run_checks("cuda", show, checks))

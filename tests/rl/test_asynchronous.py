@@ -28,12 +28,12 @@ class Uneven(Method):
         return await self.writer.step(first, seed, prompt=" So", max_tokens=1 + seed % 7)
 
 
-def loop_for(folder, method=Uneven, dtype="float32", architecture="llama", **changes):
+def loop_for(folder, method=Uneven, dtype="float32", architecture="llama", rows=5, **changes):
     settings = {"steps": 6, "batch": 2, "rollouts": 4, "lr": 0.01, "rewards": [spaces]}
     config = RLConfig(**settings | {"staleness": 1, "checkpoint_every": 3} | changes)
     prompter = tiny_prompter(max_tokens=20, instruction="", answer_cue="")
     # Fewer rows than rollouts, so that an update always finds some in flight.
-    engine = EngineConfig(device="cpu", dtype=dtype, max_rows=5)
+    engine = EngineConfig(device="cpu", dtype=dtype, max_rows=rows)
     context = StageContext(prompter, Grader(), engine, folder, 0)
     return RLLoop(tiny_model(architecture), generate(count=5), config, context, method)
 
@@ -166,6 +166,6 @@ def test_a_rollout_is_graded_once(tmp_path, monkeypatch):
 
 
 def test_the_policy_learns_what_is_rewarded(tmp_path):
-    train(tmp_path, steps=12, rollouts=16, lr=0.02, checkpoint_every=99)
+    train(tmp_path, rows=20, steps=12, rollouts=16, lr=0.02, checkpoint_every=99)
     rewards = [step["reward"] for step in logged(tmp_path)]
     assert rewards[-1] > rewards[0] + 0.3

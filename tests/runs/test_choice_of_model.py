@@ -334,6 +334,23 @@ def test_rl_without_answers_is_judged_by_its_reward(sayer, tmp_path, lr, kept, r
     assert (found["start"]["reward"], found["trained"]["reward"]) == (0, reward)
 
 
+def by_gold(solution_str, ground_truth):
+    return float(f"{{{ground_truth}}}" in solution_str)
+
+
+def by_column(completions, digit, **_):
+    return [float(each in text) for text, each in zip(completions, digit, strict=True)]
+
+
+@pytest.mark.parametrize("reward", [by_gold, by_column])
+def test_a_reward_gets_the_gold_and_the_columns_in_validation_too(sayer, tmp_path, reward):
+    recipe = small_recipe(
+        sayer, {"rl": RL | {"rewards": reward}}, train=asking(2, TRAIN, digit="2")
+    )
+    found = stratagem.run(recipe, tmp_path)["stages"]["rl"]["validation"]
+    assert (found["start"]["reward"], found["trained"]["reward"]) == (0, 1)
+
+
 @pytest.mark.parametrize("tags", ["text", "tokens"])
 def test_a_format_is_handed_on_and_the_last_model_is_held_against_the_given_one(
     sayer, tmp_path, tags

@@ -1,6 +1,7 @@
 """Vision-language models: a tiny Qwen2.5-VL, and the real SmolVLM."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -38,9 +39,11 @@ def qwen(tmp_path_factory):
 
 def opened(name):
     options = {"do_image_splitting": False} if name == SMOL_VLM else {}
-    return load_model(name, ENGINE), load_prompter(
-        name, PromptFormat(instruction="", image_options=options), ENGINE
-    )
+    model, format = load_model(name, ENGINE), PromptFormat(instruction="", image_options=options)
+    if name == SMOL_VLM:
+        # Twelve layers over 1,024 patches take seconds, and test no more of our code than one.
+        del model.model.vision_model.encoder.layers[1:]
+    return model, load_prompter(name, format, ENGINE)
 
 
 def asking(*images):
@@ -197,8 +200,8 @@ def test_an_endpoint_is_sent_the_image():
     )
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_sft_search_and_rl_teach_what_only_the_image_tells(qwen, tmp_path, ranks):
+def test_sft_search_and_rl_teach_what_only_the_image_tells_on_one_rank_or_two(qwen, tmp_path):
+    """Both stages validate. Two ranks take over for SFT's last steps."""
     for split, numbers in (("train", range(24)), ("test", range(30, 38))):
         rows = [
             {"question": f"Ada has {n // 2}.", "image": f"{n % 2}.png", "answer": n % 2 + 1}
@@ -217,7 +220,7 @@ def test_sft_search_and_rl_teach_what_only_the_image_tells(qwen, tmp_path, ranks
             "batch": 6,
             "steps": 100,
             "lr": 0.02,
-            "checkpoint_every": 99,
+            "validate_every": 99,
         },
         "library": {
             "kind": "library",
@@ -247,17 +250,24 @@ def test_sft_search_and_rl_teach_what_only_the_image_tells(qwen, tmp_path, ranks
     (tmp_path / "recipe.toml").write_text(
         tomlkit.dumps(document | {"engine": {"dtype": "float32"}})
     )
-    if ranks == 2:
-        on_two_ranks("stratagem", "run", tmp_path / "recipe.toml", "--out", tmp_path / "run")
-    assert (
-        stratagem.run(tmp_path / "recipe.toml", tmp_path / "run")["stages"]["after"]["accuracy"]
-        == 1
-    )
-    assert all(
-        step["logprob_gap"] < 1e-4 for step in Journal(tmp_path / "run" / "rl" / "metrics.jsonl")
-    )
-    before, after = (
-        load_file(f"{folder}/model.safetensors")
-        for folder in (qwen, tmp_path / "run" / "rl" / "model")
-    )
-    assert {torch.equal(after[name], t) for name, t in before.items() if "visual" in name} == {True}
+
+    def stop(metrics):
+        if metrics["step"] == 96:
+            raise stratagem.StopRun
+
+    recipe, one, two = (tmp_path / name for name in ("recipe.toml", "one", "two"))
+    stratagem.run(recipe, one, callbacks=[stop])
+    on_two_ranks("stratagem", "run", recipe, "--out", shutil.copytree(one, two))
+    before, norms = load_file(f"{qwen}/model.safetensors"), []
+    for run in (one, two):
+        done = stratagem.run(recipe, run)["stages"]
+        assert (done["sft"]["kept"], done["after"]["accuracy"]) == ("trained", 1)
+        assert done["rl"]["validation"]["given"]["trained"]["accuracy"] == 1
+        assert all(step["logprob_gap"] < 1e-4 for step in Journal(run / "rl" / "metrics.jsonl"))
+        norms.append([step["grad_norm"] for step in Journal(run / "sft" / "metrics.jsonl")])
+        for model in run.glob("*/**/model/model.safetensors"):
+            after = load_file(model)
+            assert {after[name].equal(t) for name, t in before.items() if "visual" in name} == {
+                True
+            }
+    assert norms[1] == pytest.approx(norms[0], rel=1e-2)

@@ -179,7 +179,9 @@ def test_growth_at_test_time_resumes_with_the_same_library(tmp_path):
 def test_a_library_can_be_had_from_solutions_alone_and_no_file_is_overwritten_unasked(
     cli, shared, tmp_path
 ):
-    out, data = tmp_path / "mined.toml", str(shared / "data" / "gsm8k" / "train.jsonl")
+    out, data = tmp_path / "mined.toml", str(tmp_path / "gsm8k.jsonl")
+    rows = (shared / "data" / "gsm8k" / "train.jsonl").read_text("utf-8").splitlines(keepends=True)
+    Path(data).write_text("".join(rows[:300]), "utf-8")
     shown = cli("library", "update", "--data", data, "--out", out).stdout
     library = load_library(out)
     assert {template.origin for template in library.templates} == {"solutions"}

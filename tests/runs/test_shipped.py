@@ -29,7 +29,7 @@ def test_a_shipped_recipe_runs(name, recipe, guesser, plan_recipe, plan_run, tau
     document = read_toml(shipped_recipes()[name], FORMAT)
     overrides = {"model": str(plan_run) if document["model"].startswith("runs/") else guesser}
     overrides |= {"engine.sampler": "embedded", "prompt.max_tokens": 12, "prompt.answer_cue": None}
-    overrides |= {"prompt.answer_stop": None, "prompt.answer_tokens": 4}
+    overrides |= {"prompt.answer_stop": None, "prompt.answer_tokens": 4, "data.held_out": 4}
     if not name.startswith("demo-"):
         overrides |= {
             f"data.{key}": recipe.with_name(f"{file}.jsonl")

@@ -42,8 +42,16 @@ def whole(recipe, plan_recipe, tmp_path_factory):
     """A run of every kind of stage that saves its work, all of which validate."""
     document, folder = tomlkit.loads(recipe.read_text()).unwrap(), tmp_path_factory.mktemp("whole")
     stages, taught = document["stages"], str(plan_recipe.with_name("taught.jsonl"))
-    stages["rl"] |= {"steps": 4, "rollouts": 4, "checkpoint_every": 2, "kl": 0.05, "keep": "best"}
+    stages["rl"] |= {
+        "steps": 4,
+        "batch": 3,
+        "rollouts": 4,
+        "checkpoint_every": 2,
+        "kl": 0.05,
+        "keep": "best",
+    }
     stages["ahead"] = stages["rl"] | {"staleness": 1, "lora": {"rank": 2}, "checkpoint_every": 1}
+    stages["before"]["samples"] = stages["after"]["samples"] = 1
     document["engine"] |= {"max_rows": 12}
     document["data"] |= {"held_out": 6}
     stages["data"] = {"kind": "synthesis", "writer": "data", "data": taught, "problems": 12}

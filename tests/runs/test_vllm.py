@@ -28,6 +28,8 @@ from tests.support import (
 )
 
 SMALL = {
+    "prompt.max_tokens": 2,
+    "prompt.answer_cue": "",
     "stages.rl.steps": 3,
     "stages.rl.rewards": lambda problem, response: derive_seed(response) % 2,
     "stages.rl.batch": 4,
@@ -40,13 +42,13 @@ ADAPTER = LORA | {"engine.vllm.weights": "adapter"}
 
 def train(recipe, out, *servers, **changes):
     engine = {"engine.sampler": "vllm", "engine.vllm.servers": [server.url for server in servers]}
-    stratagem.run(recipe, out, ONLY_RL | SMALL | engine | changes)
+    stratagem.run(recipe, out, ONLY_RL | SMALL | engine | {"model": servers[0].name} | changes)
     return list(Journal(out / "rl" / "metrics.jsonl"))
 
 
 @pytest.mark.parametrize("changes", [{}, LORA, ADAPTER], ids=["full", "merged", "adapter"])
-def test_two_servers_follow_the_trainers_weights(recipe, guesser, tmp_path, changes):
-    with Vllm(guesser) as first, Vllm(guesser) as second:
+def test_two_servers_follow_the_trainers_weights(recipe, untaught, tmp_path, changes):
+    with Vllm(untaught) as first, Vllm(untaught) as second:
         steps = train(recipe, tmp_path, first, second, **changes)
     assert all(step["logprob_gap"] < 1e-4 < step["grad_norm"] for step in steps)
     bodies = [
@@ -79,11 +81,11 @@ def test_two_servers_follow_the_trainers_weights(recipe, guesser, tmp_path, chan
     ids=["always", "later", "adapter", "cache", "small updates"],
 )
 def test_a_server_with_stale_weights_or_cache_stops_the_run(
-    recipe, guesser, tmp_path, fault, changes
+    recipe, untaught, tmp_path, fault, changes
 ):
     with (
-        Vllm(guesser) as good,
-        Vllm(guesser, **fault) as bad,
+        Vllm(untaught) as good,
+        Vllm(untaught, **fault) as bad,
         pytest.raises(StratagemError, match=f"{bad.url} does not hold this run's weights"),
     ):
         train(recipe, tmp_path, good, bad, **changes)
@@ -91,30 +93,30 @@ def test_a_server_with_stale_weights_or_cache_stops_the_run(
 
 
 def test_a_server_that_dies_mid_step_is_explained_and_a_new_one_gets_the_weights_first(
-    recipe, guesser, tmp_path
+    recipe, untaught, tmp_path
 ):
-    with Vllm(guesser) as server:
+    with Vllm(untaught) as server:
         whole = train(recipe, tmp_path / "whole", server)
     with (
-        Vllm(guesser, completions=50) as server,
+        Vllm(untaught, completions=26) as server,
         pytest.raises(StratagemError, match="no usable reply"),
     ):
         train(recipe, tmp_path / "cut", server)
     done = len(list(Journal(tmp_path / "cut" / "rl" / "metrics.jsonl")))
-    with Vllm(guesser, updates=0) as server, pytest.raises(StratagemError, match="does not hold"):
+    with Vllm(untaught, updates=0) as server, pytest.raises(StratagemError, match="does not hold"):
         train(recipe, tmp_path / "cut", server)
     assert all(
         body["temperature"] != 0.8 for path, body in server.requests if "completions" in path
     )
-    with Vllm(guesser) as server:
+    with Vllm(untaught) as server:
         resumed = train(recipe, tmp_path / "cut", server)
     assert 0 < done < 3
     assert [step["loss"] for step in resumed] == [step["loss"] for step in whole]
 
 
-def test_a_server_without_the_development_routes_is_told_how_to_start(recipe, guesser, tmp_path):
+def test_a_server_without_the_development_routes_is_told_how_to_start(recipe, untaught, tmp_path):
     with (
-        Vllm(guesser, routes=False) as server,
+        Vllm(untaught, routes=False) as server,
         pytest.raises(StratagemError, match="VLLM_SERVER_DEV_MODE"),
     ):
         train(recipe, tmp_path, server)

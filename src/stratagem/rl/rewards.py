@@ -88,7 +88,8 @@ def _call_user(
     written = [rollout.trajectory for rollout in rollouts]
     call = partial(
         reward,
-        [each.problem for each in written],
+        # In validation, a trajectory's own problem has no gold and no columns.
+        [rollout.problem for rollout in rollouts],
         [prompter.messages(each.problem) for each in written],
         list(map(_sampled_text, written)),
         [[token for span in each.spans if span.sampled for token in span.ids] for each in written],
