@@ -14,6 +14,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 SHORTER = (
+    "data.held_out=4",
     "stages.library.seeds=4",
     "stages.library.iterations=1",
     "stages.before.limit=4",

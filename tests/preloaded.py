@@ -4,7 +4,9 @@ import gc
 
 gc.disable()
 
+import bs4  # noqa: E402, F401
 import peft  # noqa: E402, F401
+import scipy.stats  # noqa: E402, F401
 import torch  # noqa: E402
 import torch.distributed.checkpoint  # noqa: E402
 import torch.distributed.fsdp  # noqa: E402

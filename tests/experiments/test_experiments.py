@@ -5,10 +5,12 @@ from PIL import Image
 
 from experiments.plots import plot
 from experiments.publish import DOCS, with_tables
+from experiments.right_paths import right_paths
 from experiments.views import VIEWS, View
 from stratagem.grids.runner import GridRun
 from stratagem.methods.templaterl.library_file import load_library
 from stratagem.runs.resolve import resolve_recipe
+from tests.methods.templaterl.test_validated import build, model, problems, routes
 
 FOLDER = Path(__file__).parents[2] / "experiments"
 
@@ -57,3 +59,12 @@ def test_the_arms_of_a_grid_have_one_cue_one_cap_and_one_budget(file, tmp_path, 
     libraries = [each.stages["library"].file for each in recipes if "library" in each.stages]
     shipped = [name for name in libraries if name and not name.startswith("runs/")]
     assert all(load_library(Path(name)).templates for name in shipped)
+
+
+def test_the_sft_control_gets_each_solved_problem_once_under_its_kinds_template(tmp_path):
+    build(model(routes), problems("x"), tmp_path / "library")
+    found = right_paths(tmp_path)
+    assert len(found) == len({row["question"] for row in found}) >= 8
+    assert {row["solution"] for row in found} == {
+        "A hm\nB hm\n\nThe final answer is $\\boxed{7}$"
+    }

@@ -25,7 +25,7 @@ from stratagem.models.loading import load_prompter
 from tests.launch import free_port
 from tests.seeing import SMOL_VLM, noise
 from tests.stand_ins import Vllm
-from tests.support import SMOL, sample, together
+from tests.support import LAST, SMOL, sample, together
 
 PYTHON = os.environ.get("VLLM_PYTHON")
 DTYPE = os.environ.get("VLLM_TEST_DTYPE", "float32")
@@ -50,7 +50,7 @@ def length(problem, response):
 
 def write_recipe(folder, vllm, **rl):
     stage = {"kind": "rl", "method": "plain", "steps": 3, "batch": 1, "rollouts": 4, "top_p": 1}
-    stage |= {"lr": 1e-5, "schedule": "constant", "rewards": "reward:length"} | rl
+    stage |= {"lr": 1e-5, "schedule": "constant", "rewards": "reward:length"} | LAST | rl
     document = {
         "model": SMOL,
         "data": {"train": "arithmetic::count=8,difficulty=1"},
