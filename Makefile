@@ -8,7 +8,9 @@ SOURCE ?= wheel
 demo: venv
 	$(BIN)/stratagem run demo-templates --out $(OUT)
 
+# Many tests start a process, which would compile the source anew where no bytecode is written.
 test: venv
+	$(BIN)/python -m compileall -q src
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 # SOURCE is wheel, git (the last commit), or a URL that pip takes.

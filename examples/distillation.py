@@ -2,14 +2,13 @@
 
 import asyncio
 import json
+from random import Random
 
 import stratagem
 
 
 class Distil(stratagem.Stage):
-    """Its fields are its keys in a recipe."""
-
-    teacher: str
+    teacher: str  # Each field is a key in a recipe.
     tries: int = 4
     temperature: float = 0.7
 
@@ -21,8 +20,9 @@ class Distil(stratagem.Stage):
     def run(self, context, inputs):
         async def solve(problem, writer):
             """The first right reply that ends by itself, as a row to teach."""
-            for number in range(self.tries):
-                writing = writer.step(writer.start(problem), context.seed + number)
+            seeds = Random(f"{context.seed} {problem.question}")
+            for _ in range(self.tries):
+                writing = writer.step(writer.start(problem), seeds.getrandbits(32))
                 rollout = await stratagem.roll_out(problem, writing, context.grader)
                 if rollout.correct and not rollout.trajectory.truncated:
                     row = {"question": problem.question, "answer": problem.answer}

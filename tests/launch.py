@@ -124,6 +124,4 @@ def on_two_ranks(*command, succeeds=True):
 def torchrun(*arguments):
     """The real launcher, whose ranks import everything anew."""
     meeting = ["--master-addr=127.0.0.1", f"--master-port={free_port()}", "--nproc-per-node=2"]
-    done = run("torch.distributed.run", *meeting, "-m", *arguments)
-    assert done.returncode == 0, done.stderr[-6000:]
-    return done
+    return run("torch.distributed.run", *meeting, "-m", *arguments)

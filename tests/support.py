@@ -127,8 +127,13 @@ def save_tiny_model(folder, architecture="llama", **changes):
     return str(folder)
 
 
+def quick_model(architecture="llama", **shape):
+    """For a test that is not about how a model computes. One layer takes half the time of two."""
+    return tiny_model(architecture, **{"num_hidden_layers": 1} | shape)
+
+
 def save_guesser(folder, steps=80, **shape):
-    model, prompter = tiny_model(**shape), tiny_prompter()
+    model, prompter = quick_model(**shape), tiny_prompter()
     cue, adam = (
         prompter.inject(prompter.format.answer_cue, "cue").ids,
         torch.optim.Adam(model.parameters(), 0.01),
@@ -146,16 +151,17 @@ def save_guesser(folder, steps=80, **shape):
 
 
 def save_sayer(folder, replies=None, questions=None):
-    """A model whose whole reply is drawn from `replies`: by default a boxed 1 or, three times in
-    ten, a boxed 2."""
-    replies = replies or ["\\boxed{1}"] * 7 + ["\\boxed{2}"] * 3
+    """A model whose whole reply is drawn from `replies`: by default a boxed 1 or, two times in
+    five, a boxed 2."""
+    replies = replies or ["\\boxed{1}"] * 3 + ["\\boxed{2}"] * 2
     fruit = ["apples", "pears", "plums"]
     questions = questions or [f"Ada has {n * 7 % 300} {fruit[n % 3]}." for n in range(100)]
-    model, prompter = tiny_model(), tiny_prompter()
+    model, prompter = quick_model(), tiny_prompter()
     adam = torch.optim.Adam(model.parameters(), 0.01)
     endings = [prompter.tokenizer.encode(f"{reply}<end>") for reply in replies]
     for step, question in zip(range(100), cycle(questions)):
         adam.param_groups[0]["lr"] = 0.01 * min(1, (100 - step) / 50)
+        question += f"\n\n{prompter.format.instruction}" * (step % 4 == 1)
         asked = prompter.chat([{"role": "user", "content": question}]).ids
         ids = pad_sequence([torch.tensor([*asked, *each]) for each in endings], batch_first=True)
         labels = ids.masked_fill((torch.arange(ids.shape[1]) < len(asked)) | (ids == 0), -100)

@@ -55,7 +55,9 @@ def test_an_example_runs(name, guesser, capsys):
     text = (EXAMPLES / f"{name}.py").read_text("utf-8")
     text, replaced = re.subn(r'"(HuggingFaceTB|ibm-granite)/[\w.-]+"', repr(guesser), text)
     assert replaced == 1
-    fewer = text.replace("difficulty=1", "difficulty=1,count=24")
+    fewer = text.replace("difficulty=1", "difficulty=1,count=12").replace(
+        '"rollouts": 8', '"rollouts": 2'
+    )
     exec(compile(fewer, name, "exec"), {"__name__": "__main__"})
     assert re.search(PRINTS[name], capsys.readouterr().out, re.DOTALL)
 
@@ -75,8 +77,8 @@ def test_distillation_teaches_the_teachers_right_replies(execute, guesser, sayer
 
 
 def test_the_own_stage_finds_the_wrong_gold_and_is_not_repeated(execute, sayer, capsys):
-    keys = {"model": sayer, "prompt.instruction": "", "stages.golds.samples": 16}
-    keys["data.train"] = asking(1, range(5)) + asking(7, [5])
+    keys = {"model": sayer, "prompt.instruction": "", "stages.golds.samples": 64}
+    keys["data.train"] = asking(1, range(2)) + asking(7, [5])
     execute("own_stage", lambda _: keys)
     with (file := Path("runs/golds/golds/suspects.csv")).open(newline="") as lines:
         assert list(csv.reader(lines))[1:] == [["Ada has 5 apples.", "7", "1"]]
@@ -99,7 +101,7 @@ def test_the_sql_example_learns_the_query_that_returns_the_right_rows(execute, c
         alike = [problem for problem in counts if right[problem.id] == number]
         save_sayer("model", [select(0)] * 3 + [select(number)] * 2, [p.question for p in alike])
         keys = {"model": "model", "data.train": alike[4:], "data.eval": alike[:4]}
-        keys |= {"stages.library.seeds": 8, "stages.rl.steps": 3, "stages.rl.lr": 0.01}
+        keys |= {"stages.library.seeds": 8, "stages.rl.steps": 3, "stages.rl.lr": 0.004}
         return keys | {"prompt.max_tokens": 20}
 
     names = execute("text_to_sql", shorten)

@@ -114,8 +114,8 @@ def test_the_trainer_takes_fused_attention_both_masked_and_lower_right(finished)
     calls = finished("sft")["calls"]
     assert 0 < calls["LOWER_RIGHT"] < calls["scaled_dot_product_attention"]
     assert calls["masked_fill_"] > 0
-    # Only the parity check at load time takes plain attention, once in each of the two layers.
-    assert calls["softmax"] == 2
+    # Only the parity check at load time takes plain attention, in the one layer.
+    assert calls["softmax"] == 1
 
 
 @pytest.mark.parametrize("name", ["rl", "lora", "image"])

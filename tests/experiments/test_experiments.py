@@ -65,6 +65,4 @@ def test_the_sft_control_gets_each_solved_problem_once_under_its_kinds_template(
     build(model(routes), problems("x"), tmp_path / "library")
     found = right_paths(tmp_path)
     assert len(found) == len({row["question"] for row in found}) >= 8
-    assert {row["solution"] for row in found} == {
-        "A hm\nB hm\n\nThe final answer is $\\boxed{7}$"
-    }
+    assert {row["solution"] for row in found} == {"A hm\nB hm\n\nThe final answer is $\\boxed{7}$"}

@@ -23,7 +23,9 @@ seeds = [0, 1]
 baseline = "plain/after"
 keep_weights = false
 tune = [{ stages.rl.lr = 0 }, { stages.rl.lr = 0.01 }]
-set.stages.rl.steps = 4
+set.stages.rl = { steps = 4, rollouts = 4 }
+set.stages.before.samples = 2
+set.stages.after.samples = 2
 
 [arms.plain]
 set.stages.rl.method = "plain"

@@ -261,7 +261,7 @@ def test_a_rejected_model_a_forgotten_kind_and_a_users_stage_are_shown(opened, s
         def run(self, context, inputs):
             return {}
 
-    rl = {"kind": "rl", "method": "plain", "steps": 3, "batch": 4, "rollouts": 4, "lr": 0.01}
+    rl = {"kind": "rl", "method": "plain", "steps": 3, "batch": 4, "rollouts": 8, "lr": 0.002}
     stages = {
         "before": {"kind": "eval"},
         "idle": {"kind": Idle},

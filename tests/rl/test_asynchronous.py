@@ -16,7 +16,7 @@ from stratagem.stages.base import StageContext
 from stratagem.stages.rl_loop import RLConfig, RLLoop
 from stratagem.verifiers import Grader
 from tests.stages.test_loop import GUIDED, failing_at, logged, spaces
-from tests.support import plain_logprobs, tiny_model, tiny_prompter
+from tests.support import plain_logprobs, quick_model, tiny_prompter
 from tests.trainer.batches import flat
 
 
@@ -24,8 +24,8 @@ class Uneven(Method):
     """Two spans of very different lengths."""
 
     async def rollout(self, problem, index, seed):
-        first = await self.writer.step(self.writer.start(problem), seed, max_tokens=1 + seed % 13)
-        return await self.writer.step(first, seed, prompt=" So", max_tokens=1 + seed % 7)
+        first = await self.writer.step(self.writer.start(problem), seed, max_tokens=1 + seed % 9)
+        return await self.writer.step(first, seed, prompt=" So", max_tokens=1 + seed % 4)
 
 
 def loop_for(folder, method=Uneven, dtype="float32", architecture="llama", rows=5, **changes):
@@ -35,7 +35,7 @@ def loop_for(folder, method=Uneven, dtype="float32", architecture="llama", rows=
     # Fewer rows than rollouts, so that an update always finds some in flight.
     engine = EngineConfig(device="cpu", dtype=dtype, max_rows=rows)
     context = StageContext(prompter, Grader(), engine, folder, 0)
-    return RLLoop(tiny_model(architecture), generate(count=5), config, context, method)
+    return RLLoop(quick_model(architecture), generate(count=5), config, context, method)
 
 
 def train(folder, *arguments, **changes):
@@ -68,7 +68,7 @@ def test_without_updates_it_writes_the_synchronous_rollouts(tmp_path, method, ar
 def test_each_token_has_the_version_and_probability_of_the_weights_that_drew_it(tmp_path):
     loop, models, mixed = loop_for(tmp_path), [], 0
     for step in range(1, 7):
-        models.append(tiny_model())
+        models.append(quick_model())
         models[-1].load_state_dict(loop.policy.plain_model.state_dict())
         _, records = loop.step(loop.batch(step), step, 0.01)
         for record in records:
@@ -85,7 +85,9 @@ def test_each_token_has_the_version_and_probability_of_the_weights_that_drew_it(
 
 @pytest.mark.parametrize(("staleness", "mini_batch"), [(1, None), (3, None), (1, 1)])
 def test_no_token_is_older_than_allowed_and_the_log_says_how_old(tmp_path, staleness, mini_batch):
-    loop = loop_for(tmp_path, staleness=staleness, mini_batch=mini_batch, importance_cap=1.01)
+    loop = loop_for(
+        tmp_path, rollouts=8, staleness=staleness, mini_batch=mini_batch, importance_cap=1.01
+    )
     loop.engine.decoder.max_rows = 64
     loop.train()
     updates, steps = 2 if mini_batch else 1, logged(tmp_path)
@@ -121,7 +123,7 @@ def test_running_on_takes_fewer_passes_for_the_same_tokens(tmp_path):
         (Uneven, "float32", {"kl": 0.1, "resample": 1}),
         (Uneven, "bfloat16", {"lora": {"rank": 2}, "staleness": 2}),
         (GUIDED, "float32", {"loss": "cispo", "mini_batch": 1}),
-        (Uneven, "float32", {"steps": None, "tokens": 520}),
+        (Uneven, "float32", {"steps": None, "tokens": 360}),
     ],
 )
 def test_a_seeded_run_repeats_and_resumes_exactly(tmp_path, method, dtype, changes):
@@ -137,7 +139,7 @@ def test_a_seeded_run_repeats_and_resumes_exactly(tmp_path, method, dtype, chang
 
 def test_a_token_budget_buys_the_same_steps(tmp_path):
     for staleness in (0, 1):
-        train(tmp_path / str(staleness), staleness=staleness, steps=None, tokens=520, lr=0)
+        train(tmp_path / str(staleness), staleness=staleness, steps=None, tokens=360, lr=0)
     assert len(logged(tmp_path / "0")) == len(logged(tmp_path / "1")) > 4
 
 

@@ -3,13 +3,13 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
 from stratagem import Problem, StratagemError, Trajectory
 from stratagem.core.thoughts import Marks
 from stratagem.core.trajectory import Span
+from stratagem.methods.rollouts import Rollout
 from stratagem.rl.config import RolloutConfig
 from stratagem.rl.rewards import assign_rewards, load_rewards
 from tests.support import tiny_prompter
@@ -27,7 +27,7 @@ def sampled(text, *ids):
 
 def reward_with(function, *spans, **config):
     trajectory = Trajectory(Problem(id="", question="Why?"), spans)
-    rollout = SimpleNamespace(trajectory=trajectory)
+    rollout = Rollout(trajectory.problem, trajectory, None)
     rewards = load_rewards(RolloutConfig(rewards=[function], **config), tiny_prompter())
     assign_rewards([rollout], rewards)
 

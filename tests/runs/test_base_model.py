@@ -31,7 +31,7 @@ def as_released(run):
 
 def test_a_run_resumes_only_over_the_weights_that_it_began_with(project, recipe, guesser):
     stratagem.run(recipe, "run", TRAINS)
-    save_tiny_model("models/base", seed=1)
+    save_tiny_model("models/base", seed=1, num_hidden_layers=1)
     refused = r"base/model\.safetensors does not hold the weights"
     with pytest.raises(StratagemError, match=refused):
         stratagem.run(recipe, "run", LONGER)

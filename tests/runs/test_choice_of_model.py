@@ -27,11 +27,11 @@ from tests.stand_ins import Vllm
 from tests.support import LAST, asking, read_weights, small_recipe
 
 EVAL = {"kind": "eval"}
-RL = {"kind": "rl", "method": "plain", "steps": 3, "batch": 4, "rollouts": 4, "lr": 0.01}
+RL = {"kind": "rl", "method": "plain", "steps": 3, "batch": 4, "rollouts": 8, "lr": 0.002}
 RL |= {"schedule": "constant", "warmup": 0}
 HARM = RL | {"reward_weights": [-1], "steps": 9, "validate_every": 3}
 SFT = {"kind": "sft", "target": "solutions", "batch": 8, "lr": 0.01}
-LORA = {"lora": {"rank": 2}, "lr": 0.05}
+LORA = {"lora": {"rank": 4}, "lr": 0.012}
 TRAIN, TEST = range(48), range(100, 112)
 QUESTION = "Ada has 200 apples."
 
@@ -160,7 +160,7 @@ def test_the_last_lines_the_summary_and_the_report_say_that_nothing_was_gained(h
         "'rl': on 16 validation problems, the accuracy was 100% at the start and 0% at step 3. It "
         "keeps the model it started from.",
         "Training gained nothing, so the run hands back the model that it was given.",
-        "Training made the model worse. Try a lower lr than 0.01.",
+        "Training made the model worse. Try a lower lr than 0.002.",
     ]
     assert printed(harmed, capsys).splitlines()[-len(lines) :] == lines
     assert (said["trained"], shown(harmed)) == (False, said)
@@ -182,7 +182,11 @@ def test_serve_gets_the_start(harmed):
 
 
 def test_the_next_stage_and_an_exported_adapter_leave_a_rejected_stage_out(sayer, tmp_path):
-    stages = {"up": RL | LORA, "down": HARM | LORA, "next": RL | LORA | {"steps": 1, "lr": 0}}
+    stages = {
+        "up": RL | LORA,
+        "down": HARM | LORA | {"temperature": 2},
+        "next": RL | LORA | {"steps": 1, "lr": 0},
+    }
     done = stratagem.run(define(sayer, 2, **stages), run := tmp_path / "run")
     assert [each["kept"] for each in done["stages"].values()] == ["trained", "start", "start"]
     assert next(iter(Journal(run / "next" / "validation.jsonl")))["accuracy"] == 1
@@ -251,10 +255,10 @@ def test_a_stage_that_stopped_early_takes_no_further_step(harmful, harmed, copie
 
 
 def test_the_best_step_is_handed_on_though_later_ones_fell_back(sayer, tmp_path):
-    """Two steps are rewarded for the right answer, and the rest push down what is sampled."""
+    """Two steps move towards the right answer, and the rest away from it."""
 
     def turning(inputs):
-        return -inputs.logprobs * inputs.advantages if len(steps) < 2 else inputs.logprobs
+        return inputs.logprobs * inputs.advantages * (-1 if len(steps) < 2 else 1)
 
     def run(name, callbacks=()):
         steps[:] = Journal(tmp_path / name / "rl" / "metrics.jsonl")
@@ -262,14 +266,14 @@ def test_the_best_step_is_handed_on_though_later_ones_fell_back(sayer, tmp_path)
 
     turning.__qualname__, steps = "turning", []
     recipe = define(
-        sayer, 2, rl=RL | {"loss": turning, "steps": 6, "validate_every": 2}, after=EVAL
+        sayer, 2, rl=RL | {"loss": turning, "steps": 8, "validate_every": 2}, after=EVAL
     )
     rl, after = run("whole")["stages"].values()
     found = [each["accuracy"] for each in Journal(tmp_path / "whole/rl/validation.jsonl")]
     assert (found[:2], found[-1]) == ([0, 1], 0)
-    assert (rl["steps"], rl["kept"], after["accuracy"]) == (6, "trained", 1)
-    assert rl["validation"]["step"] < 6
-    run("cut", stop_at(5))
+    assert (rl["steps"], rl["kept"], after["accuracy"]) == (8, "trained", 1)
+    assert rl["validation"]["step"] < 8
+    run("cut", stop_at(7))
     run("cut")
     assert outcome(tmp_path / "cut") == outcome(tmp_path / "whole")
 
@@ -324,7 +328,7 @@ def test_sft_on_replies_without_an_answer_is_judged_by_its_held_out_loss(sayer, 
     assert f"the loss was {start:.3g} at the start" in summary["outcome"]["validation"][0]
 
 
-@pytest.mark.parametrize(("lr", "kept", "reward"), [(0.01, "trained", 1), (0, "start", 0)])
+@pytest.mark.parametrize(("lr", "kept", "reward"), [(0.002, "trained", 1), (0, "start", 0)])
 def test_rl_without_answers_is_judged_by_its_reward(sayer, tmp_path, lr, kept, reward):
     stage = RL | {"rewards": lambda problem, response: float("2" in response), "lr": lr}
     rows = stratagem.load_problems(asking(1, TRAIN), answer="none")
@@ -424,7 +428,7 @@ def test_a_rollout_that_ended_or_was_penalised_keeps_all_of_it(sayer, guesser, t
 
 
 def test_a_vllm_server_validates_both_models_and_then_serves_the_start(sayer, tmp_path):
-    harm = RL | {"reward_weights": [-1], "steps": 2, "batch": 2}
+    harm = RL | {"reward_weights": [-1], "steps": 2, "batch": 1, "lr": 0.004}
     recipe = define(sayer, 1, down=harm, after=EVAL | {"limit": 2})
     recipe["data"]["held_out"] = 4
     with Vllm(sayer) as server:
@@ -437,7 +441,11 @@ def test_a_vllm_server_validates_both_models_and_then_serves_the_start(sayer, tm
 def test_two_ranks_choose_as_one_does(sayer, tmp_path):
     """So many are held out that some are answered only to settle the last stage's tie."""
     (file := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, asking(2, range(140)))))
-    stages = {"up": RL, "down": HARM | {"temperature": 3}, "tie": RL | {"steps": 1, "lr": 0}}
+    stages = {
+        "up": RL,
+        "down": HARM | {"lr": 0.004, "temperature": 2},
+        "tie": RL | {"steps": 1, "lr": 0},
+    }
     recipe = small_recipe(sayer, stages, train=str(file), held_out=67)
     (path := tmp_path / "recipe.toml").write_text(tomlkit.dumps(recipe))
     on_two_ranks("stratagem", "run", path, "--out", tmp_path / "two")

@@ -125,7 +125,7 @@ def weights_on_disk(folder):
 
 
 def test_a_run_that_rejects_its_models_stays_within_the_planned_disk(sayer, tmp_path, monkeypatch):
-    """A run holds the most just before it deletes something."""
+    """A run holds the most just before it deletes something. Here the first step is the best."""
     sizes, remove = [], shutil.rmtree
 
     def measured(*arguments, **options):
@@ -133,15 +133,14 @@ def test_a_run_that_rejects_its_models_stays_within_the_planned_disk(sayer, tmp_
         remove(*arguments, **options)
 
     monkeypatch.setattr(shutil, "rmtree", measured)
-    stage = RL | {"reward_weights": [-1], "steps": 5, "validate_every": 1, "lr": 0.001}
+    stage = RL | {"reward_weights": [-1], "steps": 5, "validate_every": 1, "lr": 0.0008}
+    stage |= {"checkpoint_every": 1}
     recipe = small_recipe(sayer, {"first": stage, "second": stage}, train=asking(1, range(6)))
     done = stratagem.run(recipe, tmp_path)["stages"]
     planned = dry_run(recipe, None, {}).disk
     assert [(each["kept"], each["steps"]) for each in done.values()] == [("start", 5)] * 2
-    assert 0.65 < max(sizes) / running_peaks(planned)["second"] <= 1
-    # The plan allows for a best checkpoint beside the last two.
-    best = weights_on_disk(tmp_path / "first" / "checkpoints") / 2
-    assert weights_on_disk(tmp_path / "first") + best == pytest.approx(planned["first"].left, 0.03)
+    assert max(sizes) == pytest.approx(running_peaks(planned)["second"], rel=0.03)
+    assert weights_on_disk(tmp_path) == pytest.approx(2 * planned["first"].left, rel=0.03)
 
 
 @pytest.mark.parametrize("final", [0, 1, 2])

@@ -41,8 +41,9 @@ def opened(name):
     options = {"do_image_splitting": False} if name == SMOL_VLM else {}
     model, format = load_model(name, ENGINE), PromptFormat(instruction="", image_options=options)
     if name == SMOL_VLM:
-        # Twelve layers over 1,024 patches take seconds, and test no more of our code than one.
-        del model.model.vision_model.encoder.layers[1:]
+        # The other layers take seconds, and test no more of our code.
+        del model.model.vision_model.encoder.layers[1:], model.model.text_model.layers[4:]
+        model.config.text_config.num_hidden_layers = 4
     return model, load_prompter(name, format, ENGINE)
 
 
@@ -187,9 +188,9 @@ def test_every_strategy_shows_the_image(qwen):
     )
     for name in UNSCORED:
         first, second = (
-            solver.solve(asking(noise(0, *size)), strategy=name) for size in ((84, 56), (560, 560))
+            solver.solve(asking(noise(0, *size)), strategy=name) for size in ((84, 56), (336, 336))
         )
-        assert sum(second["prompt_tokens"].values()) > sum(first["prompt_tokens"].values()) + 300
+        assert sum(second["prompt_tokens"].values()) > sum(first["prompt_tokens"].values()) + 120
 
 
 def test_an_endpoint_is_sent_the_image():

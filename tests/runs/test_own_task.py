@@ -16,19 +16,19 @@ ROWS = [{"question": f"Ada has {n} apples.", "word": "neon"} for n in range(32)]
 UNENDING = {"answer_pattern": r"(?s)\A\s*(\S)"}
 
 
-def says_two(problem, response):
-    return "2" in response and bool(problem.columns["word"])
+def has_an_o(problem, response):
+    return "o" in response and bool(problem.columns["word"])
 
 
-def test_search_fading_mining_rl_and_evaluation_all_use_it(recipe, tmp_path):
-    problems = stratagem.load_problems(ROWS, verifier=says_two, **UNENDING)
-    changes = {"data.train": problems[:20], "data.eval": problems[20:], "prompt.max_tokens": 3}
+def test_search_fading_mining_rl_and_evaluation_all_use_it(recipe, untaught, tmp_path):
+    problems = stratagem.load_problems(ROWS, verifier=has_an_o, **UNENDING)
+    changes = {"data.train": problems[:20], "data.eval": problems[20:], "prompt.max_tokens": 2}
     changes |= {"stages.rl.guidance": {"unaided": 2, "growth": "keywords"}, "stages.rl.lr": 0.02}
-    done = stratagem.run(recipe, tmp_path, changes)["stages"]
+    done = stratagem.run(recipe, tmp_path, changes | {"model": untaught})["stages"]
     assert done["library"]["solved"] > 0
     assert 0 < done["before"]["accuracy"] < done["after"]["accuracy"]
     rollouts = list(stratagem.read_rollouts(tmp_path))
-    assert all(each.correct == ("2" in each.response) for each in rollouts if each.response.strip())
+    assert all(each.correct == ("o" in each.response) for each in rollouts if each.response.strip())
     assert {each.template is None for each in rollouts} == {True, False}
     assert not any("boxed" in each.record["spans"][0]["text"] for each in rollouts)
 

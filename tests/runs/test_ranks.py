@@ -31,14 +31,15 @@ def everything(recipe, plan_recipe, tmp_path_factory):
     folder, document = tmp_path_factory.mktemp("ranks"), tomlkit.loads(recipe.read_text()).unwrap()
     stages, taught = document["stages"], str(plan_recipe.with_name("taught.jsonl"))
     stages["library"]["pcc"] = "model"
+    stages["before"]["samples"] = stages["after"]["samples"] = 2
     stages["rl"] |= {"steps": 4, "batch": 3, "mini_batch": 2, "checkpoint_every": 2, "lr": 0.003}
-    stages["rl"] |= {"validate_every": 2, "resample": 1}
+    stages["rl"] |= {"rollouts": 4, "validate_every": 2, "resample": 1}
     stages["data"] = {"kind": "synthesis", "writer": "data", "data": taught, "problems": 9}
     stages["sft"] = {"kind": "sft", "batch": 4, "lr": 0.003, "lora": {"rank": 2}} | LAST
     document["data"]["validation"] = "arithmetic::split=validation,count=3,difficulty=1"
     (folder / "recipe.toml").write_text(tomlkit.dumps(document))
     stratagem.run(folder / "recipe.toml", folder / "one")
-    shown = torchrun("stratagem", "run", folder / "recipe.toml", "--out", folder / "two").stdout
+    shown = on_two_ranks("stratagem", "run", folder / "recipe.toml", "--out", folder / "two").stdout
     assert shown.count("The results are in") == 1
     return folder
 
@@ -63,7 +64,7 @@ def test_each_problem_is_scored_once_on_any_number_of_ranks(everything):
     samples = [
         (s["key"], s["number"]) for s in Journal(everything / "two" / "after" / "samples.jsonl")
     ]
-    assert len(samples) == len(set(samples)) == 12 * 4
+    assert len(samples) == len(set(samples)) == 12 * 2
     assert not list((everything / "two").rglob("*.rank-*"))
 
 
@@ -102,7 +103,7 @@ def test_a_dead_rank_ends_the_other_and_a_signal_to_one_stops_both_at_a_checkpoi
     metrics = Journal(out / "rl" / "metrics.jsonl")
 
     def after_more_steps(number):
-        target, (first, second) = len(list(metrics)) + 3, start_ranks(*command)
+        target, (first, second) = len(list(metrics)) + 2, start_ranks(*command)
         with first, second:
             first.wait_until(lambda: len(list(metrics)) >= target)
             second.send_signal(number)
@@ -118,10 +119,19 @@ def test_a_dead_rank_ends_the_other_and_a_signal_to_one_stops_both_at_a_checkpoi
     assert (out / "rl" / "checkpoints" / f"step-{steps[-1]:08d}").is_dir()
 
 
-@pytest.mark.parametrize("mistake", [("run", "nothing", "--out=x"), ("run", "--nothing")])
-def test_an_error_on_every_rank_is_printed_once(mistake):
-    said = on_two_ranks("stratagem", *mistake, succeeds=False).stderr
-    assert len([line for line in said.lower().splitlines() if line.startswith("error: ")]) == 1
+def count_errors(said):
+    return len([line for line in said.lower().splitlines() if line.startswith("error: ")])
+
+
+def test_an_error_on_every_rank_is_printed_once():
+    done = on_two_ranks("stratagem", "run", "nothing", "--out=x", succeeds=False)
+    assert count_errors(done.stderr) == 1
+
+
+def test_the_ranks_of_the_real_launcher_meet_and_print_a_mistake_in_the_flags_once():
+    done = torchrun("tests.runs.launched", "run", "--nothing")
+    assert (done.stdout.count("[0, 1]"), count_errors(done.stderr)) == (2, 1), done.stderr[-6000:]
+    assert done.returncode != 0
 
 
 def test_asynchronous_lora_on_two_ranks_resumes_exactly_and_on_one(recipe, tmp_path):

@@ -1,10 +1,12 @@
-"""Every shipped recipe runs, on a tiny model with small overrides."""
+"""Every shipped recipe runs, on a tiny model with small overrides. Of those that differ from
+another only in their numbers or their advantage, the checks before a run do."""
 
 import pytest
 
 import stratagem
 from stratagem.core.files import read_toml
 from stratagem.core.formats import FORMAT
+from stratagem.runs.run import dry_run
 from stratagem.runs.shipped import shipped_recipes
 from tests.runs.test_plans import PROBLEMS, teacher
 from tests.stand_ins import ChatApi
@@ -17,6 +19,7 @@ SMALLER = {
     "scorer": {},
     "eval": {"limit": 2},
 }
+VARIANTS = ("templaterl-grpo", "templaterl-rloo")
 # As in ReasonMed, there is no answer column, and most solutions state none strictly.
 REASONMED = [
     {"instruction": f"Case {n}: which is it?", "input": "", "output": "The answer is B."}
@@ -58,6 +61,9 @@ def test_a_shipped_recipe_runs(name, recipe, guesser, plan_recipe, plan_run, tau
                     "data": REASONMED if name == "e2c-medical" else PROBLEMS,
                 }
             overrides |= {f"stages.{stage}.{key}": value for key, value in keys.items()}
+        if name in VARIANTS:
+            assert list(dry_run(name, tmp_path, overrides).stages) == list(document["stages"])
+            return
         done = stratagem.run(name, tmp_path, overrides)["stages"]
     assert list(done) == list(document["stages"])
     if name == "e2c-medical":

@@ -31,6 +31,7 @@ SMALL = {
     "prompt.max_tokens": 2,
     "prompt.answer_cue": "",
     "stages.rl.steps": 3,
+    "stages.rl.lr": 0.03,
     "stages.rl.rewards": lambda problem, response: derive_seed(response) % 2,
     "stages.rl.batch": 4,
     "stages.rl.rollouts": 4,
@@ -38,6 +39,11 @@ SMALL = {
 }
 LORA = {"stages.rl.lora.rank": 2}
 ADAPTER = LORA | {"engine.vllm.weights": "adapter"}
+
+
+@pytest.fixture(scope="module")
+def untaught(tmp_path_factory):
+    return save_tiny_model(tmp_path_factory.mktemp("untaught"), num_hidden_layers=1)
 
 
 def train(recipe, out, *servers, **changes):
@@ -183,7 +189,7 @@ def test_two_solvers_on_one_server_each_get_their_own_weights(guesser, tmp_path)
 def test_with_staleness_a_server_samples_while_the_trainer_works(
     recipe, tmp_path, monkeypatch, changes
 ):
-    model = save_tiny_model(tmp_path / "model")
+    model = save_tiny_model(tmp_path / "model", num_hidden_layers=1)
     monkeypatch.setattr(base, "CHUNK_TOKENS", 1)
     update, during = Trainer.train_step, []
 

@@ -21,7 +21,7 @@ from stratagem.stages.data_order import batch_for
 from stratagem.stages.rl_loop import RLConfig, RLLoop
 from stratagem.stages.validation import Validation, measure_accuracy
 from stratagem.verifiers import Grader
-from tests.support import tiny_model, tiny_prompter
+from tests.support import quick_model, tiny_prompter
 from tests.trainer.batches import flat
 
 PROBLEMS = generate(count=5, difficulty=1)
@@ -48,7 +48,7 @@ def train(
 ):
     settings = {"steps": 5, "batch": 2, "rollouts": 4, "lr": 0.01, "rewards": [spaces]}
     config = RLConfig(**settings | {"checkpoint_every": 1, "truncated_reward": 1} | changes)
-    model, prompter = tiny_model(), tiny_prompter(max_tokens=6, instruction="", answer_cue="")
+    model, prompter = quick_model(), tiny_prompter(max_tokens=6, instruction="", answer_cue="")
     engine = EngineConfig(device="cpu", dtype=dtype)
     setup = StageContext(prompter, Grader(), engine, folder, 0, trackers=trackers)
     loop = RLLoop(model, PROBLEMS, config, setup, method)
@@ -135,7 +135,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, caplog, dama
 def test_steps_without_signal_are_counted_and_warned_of(tmp_path, caplog):
     with caplog.at_level(logging.WARNING):
         weights = train(tmp_path, rewards=[lambda problem, response: 0.35], steps=3)
-    assert torch.equal(weights, flat(tiny_model().parameters()))
+    assert torch.equal(weights, flat(quick_model().parameters()))
     assert [(s["no_signal"], s["tokens"]["trainer_computed"]) for s in logged(tmp_path)] == [
         (1, 0)
     ] * 3
@@ -207,9 +207,14 @@ def test_the_best_checkpoint_is_kept_and_handed_on(tmp_path):
     assert kept == [2, 5, 6]
 
 
+@pytest.fixture(scope="module")
+def uninterrupted(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("whole"), Plain)
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("moment", ["sampling", "learning"])
-def test_a_signal_saves_the_last_whole_step_and_leaves(tmp_path, number, moment):
+def test_a_signal_saves_the_last_whole_step_and_leaves(tmp_path, uninterrupted, number, moment):
     calls = Counter()
 
     class Signalled(Plain):
@@ -230,7 +235,7 @@ def test_a_signal_saves_the_last_whole_step_and_leaves(tmp_path, number, moment)
         train(tmp_path / "cut", Signalled, checkpoint_every=99)
     assert signal.getsignal(number) == before
     assert [path.name for path in (tmp_path / "cut" / "checkpoints").iterdir()] == ["step-00000002"]
-    assert torch.equal(train(tmp_path / "cut", Plain), train(tmp_path / "whole", Plain))
+    assert torch.equal(train(tmp_path / "cut", Plain), uninterrupted)
 
 
 def test_tensorboard_gets_each_steps_figures(tmp_path):
