@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from stratagem.core.config import Config
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import TOO_DEEP
 
@@ -55,14 +54,6 @@ def apply_overrides(document: Mapping[str, Any], overrides: Mapping[str, Any]) -
         else:
             table[last] = "default" if word in _QUOTED_DEFAULT else value
     return result
-
-
-def dotted_keys(kind: type[Config], prefix: str = "") -> list[str]:
-    keys = []
-    for name, field in kind.model_fields.items():
-        nested = isinstance(field.default, Config)
-        keys += dotted_keys(type(field.default), f"{prefix}{name}.") if nested else [prefix + name]
-    return keys
 
 
 def check_keys(keys: Iterable[str], known: list[str]) -> None:
