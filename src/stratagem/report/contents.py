@@ -53,7 +53,7 @@ def run_contents(folder: Path, room: int) -> Document:
         path = paths[stage["name"]]
         if stage["kind"] == "eval":
             stage |= evaluated(path, keys, room)
-        elif stage["kind"] == "rl":
+        elif stage["kind"] in ("rl", "rounds"):
             stage |= trained(path, room)
         elif stage["kind"] == "library":
             stage["searches"] = searched(path)

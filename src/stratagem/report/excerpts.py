@@ -17,7 +17,7 @@ _SEARCHES_SHOWN = 12
 _IMAGES_SHOWN = 150
 _SHOWN = (
     *("step", "problem", "key", "question", "images", "gold", "answer", "status"),
-    *("rewards", "advantage", "strategy", "budget", "actions"),
+    *("rewards", "advantage", "strategy", "budget", "actions", "guided"),
 )
 _KEY = re.compile(rb'"key": "(\w+)", "number": 0,')
 
@@ -66,7 +66,10 @@ def searched(folder: Path) -> list[Record]:
         (each for each in stored if each["tree"]["children"]), key=lambda each: not each["trace"]
     )
     return [
-        {key: each.get(key) for key in ("question", "gold", "trace", "tree", "kind", "reward")}
+        {
+            key: each.get(key)
+            for key in ("question", "gold", "trace", "tree", "kind", "reward", "candidates")
+        }
         for each in found[:_SEARCHES_SHOWN]
     ]
 

@@ -17,7 +17,17 @@ from stratagem.report.maths import FORMULA, formulas
 from stratagem.report.names import family, run_names
 from stratagem.report.versus import versus
 
-_SCRIPTS = ("elements", "charts", "overview", "curves", "library", "browser", "changes", "main")
+_SCRIPTS = (
+    "elements",
+    "charts",
+    "overview",
+    "curves",
+    "teaching",
+    "library",
+    "browser",
+    "changes",
+    "main",
+)
 # The characters of trajectories for one stage, which several runs share.
 _ROOM = 2_000_000
 _OPENING = b"<!doctype html"

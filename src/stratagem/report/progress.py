@@ -19,11 +19,11 @@ def progress(
     table, ends = summary["recipe"]["stages"][name], []
     if table.get("steps"):
         ends.append(table["steps"])
-    if table.get("epochs") and table["kind"] == "rl":
+    if table.get("epochs") and table["kind"] in ("rl", "rounds"):
         ends.append(ceil(table["epochs"] * summary["data"]["train"]["kept"] / table["batch"]))
     if table.get("tokens"):
-        uses_library = table["method"] == "templates" or table["guidance"].get("growth")
-        kinds = ("rl", "library") if uses_library else ("rl",)
+        uses_library = table.get("method") == "templates" or table.get("guidance", {}).get("growth")
+        kinds = ("race", "rounds", "rl", *["library"] * bool(uses_library))
         earlier = (each for each in summary["stages"].values() if each["kind"] in kinds)
         spent = sum(each.get("sampled_tokens", 0) for each in earlier)
         spent += sum(step["tokens.sampled"] for step in steps)

@@ -41,7 +41,8 @@ class StoredRollout(Graded):
     step: int
     template: str | None
     rewards: dict[str, float | None]
-    advantage: float
+    advantage: float | None
+    """None in a rounds stage, which has no policy gradient."""
 
 
 def read_samples(folder: str | Path) -> list[StoredSample]:
@@ -71,7 +72,7 @@ def read_rollouts(folder: str | Path) -> Iterator[StoredRollout]:
         raise StratagemError(f"{folder} holds no rollouts. Give a run's or an RL stage's folder.")
     keys = ("step", "template", "rewards", "advantage")
     return (
-        StoredRollout(**_graded(r, r), **{key: r[key] for key in keys}, stage=file.parent.name)
+        StoredRollout(**_graded(r, r), **{key: r.get(key) for key in keys}, stage=file.parent.name)
         for file in files
         for r in Journal(file)
     )

@@ -114,7 +114,7 @@ class Attempts:
         writing = guide.rollout(writer, problem.blind(), derive_seed(seed, number))
         record = (await roll_out(problem, writing, self.grader)).record()
         lesson = is_lesson(record, self.checks_sums)
-        return record | {"guided": guide != PromptGuide(), "lesson": lesson, "advantage": 0.0}
+        return record | {"guided": guide != PromptGuide(), "lesson": lesson}
 
 
 def is_lesson(record: Mapping[str, Any], checks_sums: bool = True) -> bool:

@@ -35,9 +35,9 @@ function planScores(trajectory) {
 function facts(t) {
   const number = value => (value === null ? "none" : String(+value.toFixed(3)));
   return html("div", { class: "facts" }, html("span", { class: t.status }, VERDICTS[t.status] ?? t.status), [
-    t.step && `step ${t.step}`, t.strategy && `strategy ${setting(t)}`, t.template && `template ${t.template}`,
+    t.step && `step ${t.step}`, t.strategy && `strategy ${setting(t)}`, t.template && `template ${t.template}`, t.guided && "guided",
     t.answer !== null && `answer ${t.answer}`, t.gold && `gold ${t.gold}`, t.truncated && "truncated",
-    t.rewards && `rewards: ${Object.entries(t.rewards).map(([name, value]) => `${name} ${number(value)}`).join(", ")}`,
+    Object.keys(t.rewards ?? {}).length > 0 && `rewards: ${Object.entries(t.rewards).map(([name, value]) => `${name} ${number(value)}`).join(", ")}`,
     "advantage" in t && `advantage ${number(t.advantage)}`,
     t.actions && `the last turn of: ${t.actions.map(name => name ?? "(invalid)").join(", ")}`,
   ].filter(Boolean).map(text => html("span", {}, text)));
@@ -46,7 +46,7 @@ function facts(t) {
 function sampled(stage) {
   if (stage.trajectories.length >= stage.total) return "";
   const stored = `${stage.estimated ? "roughly " : ""}${whole(stage.total)} were stored.`;
-  if (stage.kind !== "rl") return ` These are first attempts, at the same problems in each evaluation; ${stored}`;
+  if (stage.kind === "eval") return ` These are first attempts, at the same problems in each evaluation; ${stored}`;
   const others = `a sample that is spread over steps, templates and verdicts, so its shares are not the run's; ${stored}`;
   return stage.whole_step ? ` Step ${stage.whole_step} is whole. The others are ${others}` : ` They are ${others}`;
 }
@@ -82,7 +82,7 @@ function listing(stage) {
 }
 
 function browser(run) {
-  const stages = run.stages.filter(stage => stage.trajectories?.length).sort((a, b) => (b.kind === "rl") - (a.kind === "rl"));
+  const stages = run.stages.filter(stage => stage.trajectories?.length).sort((a, b) => (b.kind !== "eval") - (a.kind !== "eval"));
   const roles = unique(stages.flatMap(stage => stage.trajectories.flatMap(t => withPlanApart(t.spans).map(span => span.role)))).filter(role => role !== "cue");
   return stages.length > 0 && [
     heading("Trajectories"),

@@ -4,7 +4,7 @@ function examples({ sides: [early, late] }, names) {
   const pairs = early.trajectories.map(t => [t, late.trajectories.find(other => other.key === t.key)]).filter(([, after]) => after);
   const side = (t, at) => html("div", { class: "card" }, html("b", {}, names[at]), facts(t), response(t));
   const draw = pair => [question(pair[0], early), html("div", { class: "pair" }, pair.map(side))];
-  return pairs.length > 0 && switcher("Problem", pairs.map(pair => [pair, clipped(pair[0].question ?? pair[0].problem, 70)]), draw);
+  return pairs.length > 0 && switcher("Problem", pairs.map((pair, at) => [pair, `${at + 1}. ${clipped(pair[0].question ?? pair[0].problem, 70)}`]), draw);
 }
 
 function beforeAndAfter({ changes }) {

@@ -7,6 +7,10 @@ const CURVES = {
     ["entropy", "Entropy, nats a token"], ["entropy_by_role.plan", "Entropy of plans"], ["entropy_by_role.execution", "Entropy of executions"],
     ["well_formed", "Well formed", true], ["kl", "KL from the start"], ["grad_norm", "Gradient norm"],
   ],
+  rounds: [
+    ["validation.accuracy", "Validation accuracy", true], ["accuracy", "Right at the first try", true], ["solved", "Right at any try", true],
+    ["guided", "Tries that were guided", true], ["loss", "Loss"],
+  ],
   sft: [["loss", "Loss"], ["validation.accuracy", "Validation accuracy", true], ["validation.loss", "Validation loss"], ["grad_norm", "Gradient norm"]],
 };
 
@@ -45,8 +49,11 @@ function curves(kind, title) {
   const repeats = kind === "rl" && all.every(({ stage }) => stage.metrics.every(step => step.reward === step.accuracy));
   const allGuided = !byGuidance().length && series("reward_by_guidance.guided").some(line => line.points.length);
   const events = all.filter(({ stage }) => stage.collapse).map(({ stage, start }) => ({ x: start + stage.collapse.peak_step, text: "collapse" }));
+  const chosen = SEVERAL ? [] : all.filter(({ stage }) => stage.validation)
+    .map(({ stage, start }) => (stage.kept === "trained" ? { x: start + stage.validation.step, text: "kept" } : { x: start, text: "start kept" }));
+  const marks = key => (key.startsWith("validation.") ? chosen : ["accuracy", "reward"].includes(key) ? events : []);
   const draw = ([key, name, shares]) => !(key === "reward" && repeats)
-    && chart(name, key === "guidance" ? byGuidance() : series(key), { shares, events: ["accuracy", "reward"].includes(key) ? events : [] });
+    && chart(name, key === "guidance" ? byGuidance() : series(key), { shares, events: marks(key) });
   const averaged = Math.max(...all.map(({ stage }) => stage.averaged));
   return all.length > 0 && [
     heading(title),

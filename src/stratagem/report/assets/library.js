@@ -45,13 +45,15 @@ function searchTree(search, run) {
   const prompts = name => run.library?.actions[name]?.prompt;
   const verified = search.kind || search.reward === "verifier";
   const outcome = search.kind
-    ? (search.trace ? "The path that passed validation is green." : "No path passed validation.")
+    ? (search.trace ? "The path that passed validation is green." : "No path beat the unguided model clearly on held-out problems, so this kind is unguided.")
     : (search.trace ? `The chosen path is green, and answers ${search.trace.answer}.` : "No path reached the right answer.");
   return [
     html("p", { class: "text" }, search.question),
     search.gold && html("p", {}, "The gold answer is ", html("b", {}, search.gold), "."),
     note(verified ? "The search values a node by the verifier's reward on the paths through it. "
       : "The search values a node by agreement: how far the sampled answers on its paths agree with each other, right or wrong. The gold answer counts only when a path is chosen. ", outcome),
+    Object.keys(search.candidates ?? {}).length > 0 && table(["Path", "Held-out problems", "Unguided", "Guided"],
+      Object.entries(search.candidates).map(([path, own]) => [path.replaceAll(">", " → "), own.problems, percent(own.unguided), percent(own.guided)])),
     html("ul", { class: "tree" }, searchNode(search.tree, search.trace?.actions ?? null, verified ? "reward" : "agreement", prompts)),
   ];
 }

@@ -1,6 +1,6 @@
 function details(run) {
   const settings = Object.entries(run.recipe).map(([key, value]) => [key, JSON.stringify(value)]);
-  return [SEVERAL && answer(run), library(run), beforeAndAfter(run), browser(run), html("details", {}, html("summary", {}, "Every setting and version"), table(["Key", "Value"], settings))];
+  return [SEVERAL && [answer(run), race(run)], mistakes(run), library(run), beforeAndAfter(run), browser(run), html("details", {}, html("summary", {}, "Every setting and version"), table(["Key", "Value"], settings))];
 }
 
 const NAV = html("nav", { "aria-label": "Sections" });
@@ -10,8 +10,10 @@ document.querySelector("main").append(html("div", {},
   html("h1", {}, document.title.replace(/ · Stratagem report$/, "")),
   NAV,
   SEVERAL ? [runsTable(), versus()] : answer(DATA.runs[0]),
+  !SEVERAL && race(DATA.runs[0]),
   costs(),
   curves("sft", "Supervised training"),
+  curves("rounds", "Rounds of teaching"),
   curves("rl", "Reinforcement learning"),
   SEVERAL && heading("One run in detail"),
   switcher("Run", DATA.runs.map(run => [run, run.name]), details)));

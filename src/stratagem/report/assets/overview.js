@@ -42,6 +42,7 @@ function work(stage) {
   if (!stage.done) return step ? `step ${step}${steps ? ` of ${estimated ? "about " : ""}${steps}` : ""}` : "not finished";
   if (stage.kind === "synthesis") return `kept ${whole(stage.kept)} of ${whole(stage.problems)}`;
   if (stage.kind === "library") return `${stage.templates} templates${stage.seeds ? `; solved ${stage.solved} of ${stage.seeds} seeds` : ""}`;
+  if (stage.kind === "race") return `${Object.keys(stage.kinds).length} ${Object.keys(stage.kinds).length > 1 ? "kinds" : "kind"}${stage.teacher_tokens ? `; the teacher wrote ${whole(stage.teacher_tokens)} tokens` : ""}`;
   if (stage.kind === "scorer") {
     const aucs = Object.entries(stage.heads).filter(([, head]) => head.auc_within !== null).map(([part, head]) => `${part} ${head.auc_within.toFixed(2)}`);
     return `${whole(stage.rollouts)} rollouts${aucs.length ? `; AUC within a problem: ${aucs.join(", ")}` : ""}`;
