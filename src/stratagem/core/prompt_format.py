@@ -58,7 +58,7 @@ class PromptFormat(Config):
         wants_box = problem.answer_style or "\\boxed" in self.choose_instruction(problem)
         if has_own_form(problem) and not wants_box and self.answer_cue == _BOXED_CUE:
             return "", ""
-        return self.answer_cue, self.answer_stop
+        return self.answer_cue, self.answer_stop if self.answer_cue else ""
 
     def is_foreign(self, problem: Problem) -> bool:
         """Whether a problem is from another task, such as a benchmark, and keeps its own prompt."""

@@ -194,7 +194,7 @@ class _Race:
                 race.enter("none", GuideChoice())
 
     def _enter_cheap_guides(self, race: KindRace) -> None:
-        if "steps" not in race.guides:
+        if "steps" not in race.guides and race.needs_steps:
             self._enter(race, "steps", instruction=worded("step-by-step"))
         if "answers" not in race.guides:
             self._enter(race, "answers", examples=self._show_answers(race))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import median
 from typing import Any, NamedTuple
 
 from stratagem.core.problem import Problem
@@ -14,6 +15,7 @@ HEAT = 6
 SOLVED = 0.75
 """A kind whose best guide is right this often needs no further ones."""
 _BEHIND = 3
+_TOKENS_OF_WORKING = 48
 
 
 class Entry(NamedTuple):
@@ -40,15 +42,22 @@ class KindRace:
 
     def entries(self) -> list[Entry]:
         """The next heat: further problems for each guide that is still in, while several are. The
-        tuned model answers all of its at once, as it has to be trained for that."""
+        tuned model answers two heats' at once and no more, as it has to be trained for that."""
         return [
             Entry(self.name, name, problem)
             for name in self.running
-            for problem in self._unseen(name)[len(self.records[name]) :][
-                : None if name == "tuned" else HEAT
-            ]
             if len(self.running) > 1 or (len(self.guides) > 1 and not self._is_settled(name))
+            for problem in self._next_problems(name)
         ]
+
+    def _next_problems(self, name: str) -> list[Problem]:
+        """Those that are ahead wait for the latecomers."""
+        behind = (
+            n for n in self.running if n != "tuned" and self._unseen(n)[len(self.records[n]) :]
+        )
+        least = min((len(self.records[each]) for each in behind), default=0)
+        end = 2 * HEAT if name == "tuned" else least + HEAT
+        return self._unseen(name)[len(self.records[name]) : end]
 
     def _is_settled(self, name: str) -> bool:
         """A worked method needs no second heat to be trusted."""
@@ -80,17 +89,23 @@ class KindRace:
         return sum(self._right(name)) / max(len(self.records[name]), 1)
 
     def drop_losers(self, most: int) -> None:
-        """Keep at most `most` guides, and none that is three problems behind the leader."""
+        """Keep at most `most` guides, and none that is three problems behind the leader. A worked
+        method that leads and solves the kind ends its race."""
         leader = self.leader
+        is_won = leader in WORKED and self.accuracy(leader) >= SOLVED
         others = sorted(set(self.running) - {leader}, key=lambda n: (-self.accuracy(n), n))
         for place, name in enumerate(others, 2):
             behind = (self.accuracy(leader) - self.accuracy(name)) * len(self.records[name])
-            if (
-                place > most
-                or round(behind) >= _BEHIND
-                or (leader in WORKED and self.accuracy(leader) == 1)
-            ):
+            if is_won or place > most or round(behind) >= _BEHIND:
                 self.out.add(name)
+
+    @property
+    def needs_steps(self) -> bool:
+        """Whether "step by step" is worth its tokens. Not beside a worked method, if the model
+        shows its working unasked."""
+        lengths = [each["tokens"] for each in self.records.get("none", ())]
+        works_unasked = bool(lengths) and median(lengths) >= _TOKENS_OF_WORKING
+        return not (works_unasked and self.guides.keys() & set(WORKED))
 
     def failure(self) -> Record | None:
         """One of the leader's wrong rollouts."""
