@@ -32,7 +32,8 @@ def run_contents(folder: Path, room: int) -> Document:
     for stage, table in summary["recipe"]["stages"].items():
         results = summary["stages"].get(stage)
         found = {"name": stage, "kind": table["kind"], "done": results is not None}
-        found |= {key: value for key, value in (results or {}).items() if key != "results"}
+        # These two are read from the stage's own files.
+        found |= {k: v for k, v in (results or {}).items() if k not in ("results", "trajectories")}
         if table["kind"] == "eval":
             found["results"] = _evaluation(paths[stage])
         elif "lr" in table:

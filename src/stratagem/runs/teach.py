@@ -35,6 +35,7 @@ _MOST_HELD_OUT_TEST = 300
 # Sampled tokens times parameters, for each core or GPU.
 _WORK_FOR_A_CORE, _WORK_FOR_A_GPU = 30_000 * 350e6, 2_000_000 * 1.5e9
 _LEAST_TOKENS = 30_000
+_TOKENS_A_TRY, _MOST_RETRIES = 200, 4
 _RACE_SHARE, _ROUNDS_SHARE = 0.25, 0.85
 # Operations for each parameter and sampled token, with its prompt and its training, at the share of
 # a large matrix product's speed that a run reaches.
@@ -115,6 +116,8 @@ def _write_recipe(task: Task, problems: int, tokens: int, has_test: bool) -> dic
     race: dict[str, Any] = {"kind": "race", "tokens": math.ceil(_RACE_SHARE * tokens)}
     rounds: dict[str, Any] = {"kind": "rounds", "tokens": math.ceil(_ROUNDS_SHARE * tokens)}
     rounds["anchors"] = min(tokens // 1000, RoundsStage().anchors)
+    # A fresh problem gives a lesson for far fewer tokens than a retry, while there are any.
+    rounds["retries"] = min(max(tokens // (_TOKENS_A_TRY * problems), 1), _MOST_RETRIES)
     rl: dict[str, Any] = {"kind": "rl", "method": "plain", "tokens": tokens, "patience": 1}
     rl |= {"batch": 12, "rollouts": 4, "lr": 3e-5, "schedule": "constant", "lora": {"rank": 16}}
     data = {} if has_test else {"held_out_test": min(problems // 5, _MOST_HELD_OUT_TEST)}

@@ -147,7 +147,7 @@ class Loop(ABC):
         """Train to the last step, from the newest checkpoint if any, and save the model to keep."""
         with ExitStack() as stack:
             stack.callback(lambda: self.engine.close() if "engine" in vars(self) else None)
-            self._resume()
+            self.resume()
             if not self.history:
                 self._validate(0)
             trackers = Trackers(self.context.trackers, self.context.folder, len(self.history) + 1)
@@ -264,7 +264,8 @@ class Loop(ABC):
         sizes = {"journals": ranks.on_rank_zero(sync_journals)}
         self.checkpoints.save(known | state | sizes, optimizer.tensors())
 
-    def _resume(self) -> None:
+    def resume(self) -> None:
+        """Load the newest checkpoint, if any, and cut the logs back to it."""
         if state := self.checkpoints.newest():
             self._load(state)
             self.restore(state)

@@ -2,9 +2,11 @@
 bare prompt, so that the gain stays when the guide is taken away."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice, zip_longest
 from random import Random
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
@@ -39,6 +41,7 @@ from stratagem.trainer.config import LoraConfig, LossConfig
 from stratagem.trainer.trainer import Trainer
 
 _ANCHOR_TOKENS = 96
+_REPLAYABLE = 256
 
 
 class RoundsStage(BudgetConfig, TrainingStage):
@@ -50,12 +53,12 @@ class RoundsStage(BudgetConfig, TrainingStage):
     lora: LoraConfig = LoraConfig(rank=16)
     mini_batch: int = Field(default=8, ge=1)
     """Rollouts in an update."""
-    retries: int = Field(default=4, ge=0)
+    retries: int = Field(default=1, ge=0)
     """The most sampled tries at a problem whose greedy one fails."""
     temperature: float = Field(default=0.9, gt=0)
     """For those."""
-    rehearsal: float = Field(default=0.3, ge=0, le=1)
-    """The share that is trained on of the problems that the model solves unguided, at once."""
+    replay: float = Field(default=0.5, ge=0)
+    """How many earlier lessons a round trains on again, as a share of its batch."""
     anchors: int = Field(default=48, ge=0)
     """How many prompts outside the task the first model answers."""
     anchor_share: float = Field(default=0.15, ge=0)
@@ -102,6 +105,8 @@ class RoundsLoop(BudgetedLoop):
         library = load_library(inputs.library) if inputs.library.exists() else None
         self.guides = {kind: choice.make(library) for kind, choice in self.choices.items()}
         self.curriculum = Curriculum(self.kinds, context.seed)
+        self.by_key = {problem.key: problem for problem in problems}
+        self.earlier = {kind: deque[_Lesson](maxlen=_REPLAYABLE) for kind in self.kinds}
         self.trainer = Trainer(
             self.policy, LossConfig(normalize="token", mini_batch=config.mini_batch)
         )
@@ -126,10 +131,11 @@ class RoundsLoop(BudgetedLoop):
             )
             self.engine.release()
         records = ranks.gather_in_order(tries)
-        lessons = list(self._choose_lessons(batch, records, seed))
+        lessons = [*self._draw_replay(seed), *self._choose_lessons(batch, records)]
         for kind, given in self._left_by_race.items() if step == 1 else ():
             lessons += given
             self.curriculum.credit(kind, len(given))
+        self._remember(each for own in records for each in own)
         count = round(self.config.anchor_share * self.config.batch)
         lessons += batch_for(anchors, count, step, self.context.seed) if anchors else []
         Random(seed).shuffle(lessons)
@@ -160,6 +166,11 @@ class RoundsLoop(BudgetedLoop):
                 "update": round(update["seconds"], 3),
             },
         }, [record for own in records for record in own]
+
+    def resume(self) -> None:
+        super().resume()
+        logged = self.journals["trajectories"]
+        self._remember(ranks.on_rank_zero(lambda: [each for each in logged if each["lesson"]]))
 
     def note(self, metrics: Metrics) -> str:
         solved = f"solved {metrics['solved']:.0%}, " if "solved" in metrics else ""
@@ -194,7 +205,7 @@ class RoundsLoop(BudgetedLoop):
     async def _attempt(self, kind: str, problem: Problem, seed: int) -> list[Metrics]:
         if self.choices[kind].guide == "answers":
             return []
-        return await Attempts(
+        tries = await Attempts(
             guide=self.guides[kind],
             guided=self.curriculum.is_guided(kind),
             checks_sums=self.choices[kind].checks_sums,
@@ -202,28 +213,46 @@ class RoundsLoop(BudgetedLoop):
             grader=self.context.grader,
             retries=self.config.retries,
         ).run(problem, seed)
+        return [each | {"kind": kind, "key": problem.key} for each in tries]
 
     def _choose_lessons(
-        self, batch: Sequence[tuple[str, Problem]], records: Sequence[Sequence[Metrics]], seed: int
+        self, batch: Sequence[tuple[str, Problem]], records: Sequence[Sequence[Metrics]]
     ) -> Iterator[_Lesson]:
         """For each problem, its first good rollout, or else a reply that was given."""
-        random = Random(derive_seed(seed, "rehearsal"))
         for (kind, problem), tries in zip(batch, records, strict=True):
             good = next((each for each in tries if each["lesson"]), None)
-            if good and good is tries[0] and not good["guided"]:
-                if self.curriculum.is_guided(kind) or random.random() < self.config.rehearsal:
-                    yield _Lesson(problem, _spans(good), "rehearsed")
-            elif good:
-                yield _Lesson(problem, _spans(good), "guided" if good["guided"] else "retried")
+            if good:
+                yield _Lesson(problem, _spans(good), "guided" if good["guided"] else "unguided")
             elif not tries and (answer := bare_answer(problem, self.context.prompter)):
                 yield _Lesson(problem, answer, "answer")
             elif self.choices[kind].given_solutions and problem.solution:
                 yield _Lesson(problem, None, "solution")
 
+    def _draw_replay(self, seed: int) -> list[_Lesson]:
+        """Earlier lessons, evenly over the kinds that still fail. A new lesson costs many sampled
+        tokens, and a kind that gets few is overwritten by the others."""
+        if not self.history:
+            return []
+        random, pools = Random(derive_seed(seed, "replay")), []
+        for kind in self.kinds:
+            pool = [*self._left_by_race.get(kind, ()), *self.earlier[kind]]
+            if pool and self.curriculum.is_failing(kind):
+                pools.append(random.sample(pool, len(pool)))
+        turns = (lesson for turn in zip_longest(*pools) for lesson in turn if lesson)
+        count = round(self.config.replay * self.config.batch)
+        return [each._replace(source="replayed") for each in islice(turns, count)]
+
+    def _remember(self, records: Iterable[Metrics]) -> None:
+        """Keep each kind's latest sampled lessons."""
+        for each in records:
+            if each["lesson"] and each["key"] in self.by_key:
+                lesson = _Lesson(self.by_key[each["key"]], _spans(each), "replayed")
+                self.earlier[each["kind"]].append(lesson)
+
     @cached_property
     def _left_by_race(self) -> dict[str, list[_Lesson]]:
         """For each kind, its guide's worked examples and good rollouts."""
-        by_key, found = {problem.key: problem for problem in self.items}, {}
+        by_key, found = self.by_key, {}
         heats = (heat for file in self.inputs.files("heats")[-1:] for heat in Journal(file))
         raced = [each for heat in heats for each in heat["rollouts"] if each["key"] in by_key]
         for kind, choice in self.choices.items():

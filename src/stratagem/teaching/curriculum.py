@@ -21,6 +21,7 @@ _GUIDED_LESSONS = 16
 """A kind's first tries are guided until it has been trained on this many rollouts."""
 _LEAST_WEIGHT = 0.1
 _MEMORY = 0.6
+_FAILING = 0.15
 
 
 @dataclass
@@ -63,6 +64,10 @@ class Curriculum:
 
     def is_guided(self, kind: str) -> bool:
         return self.progress[kind].taught < _GUIDED_LESSONS
+
+    def is_failing(self, kind: str) -> bool:
+        own = self.progress[kind]
+        return own.failed / own.tried > _FAILING
 
     def learn(self, outcomes: Sequence[tuple[str, bool, bool]]) -> None:
         """Take each problem's kind, whether its first try was right, and whether any was."""
