@@ -70,9 +70,14 @@ def read_rollouts(folder: str | Path) -> Iterator[StoredRollout]:
     stages = [run.path / n for n in run.summary()["recipe"]["stages"]] if run.exists else [run.path]
     if not (files := list(filter(Path.is_file, (s / "trajectories.jsonl" for s in stages)))):
         raise StratagemError(f"{folder} holds no rollouts. Give a run's or an RL stage's folder.")
-    keys = ("step", "template", "rewards", "advantage")
+    keys = ("step", "template", "rewards")
     return (
-        StoredRollout(**_graded(r, r), **{key: r.get(key) for key in keys}, stage=file.parent.name)
+        StoredRollout(
+            **_graded(r, r),
+            **{key: r[key] for key in keys},
+            advantage=r.get("advantage"),
+            stage=file.parent.name,
+        )
         for file in files
         for r in Journal(file)
     )

@@ -146,8 +146,8 @@ class RoundsLoop(BudgetedLoop):
         mine = set(ranks.shard(range(len(lessons))))
         groups = [[self._to_sample(each)] if at in mine else [] for at, each in enumerate(lessons)]
         # A bare answer takes the place of a sample, and so counts against the budget as one.
-        given = [each.reply for each in lessons if isinstance(each.reply, str)]
-        cost = sum(len(self.context.prompter.inject(text, "step").ids) + 1 for text in given)
+        answers = [each.reply for each in lessons if isinstance(each.reply, str)]
+        cost = sum(len(self.context.prompter.inject(text, "step").ids) + 1 for text in answers)
         cost += self.spent_since(before)["sampled"]
         rate = self.learning_rate(step, cost, lr)
         update = self.trainer.train_step(groups or [[]], rate)
