@@ -48,7 +48,7 @@ from stratagem.teaching.guides import (
     repeat_examples,
 )
 from stratagem.teaching.kinds import find_kinds, find_nearest, sort_into_kinds
-from stratagem.teaching.race import HEAT, SOLVED, Entry, KindRace, Record, pick_examples
+from stratagem.teaching.race import HEAT, SOLVED, WEAK, Entry, KindRace, Record, pick_examples
 from stratagem.teaching.teacher import Question, Teacher
 from stratagem.trainer.config import LoraConfig
 from stratagem.verifiers.custom import verification
@@ -58,7 +58,7 @@ logger = logging.getLogger(__name__)
 _ANSWERS_SHOWN = 4
 _ASKED_FOR_EACH_EXAMPLE = 2
 _MOST_TUNED_ON = 16
-_WEAK, _HOPELESS = 0.5, 0.05
+_HOPELESS = 0.05
 
 
 class RaceStage(Stage):
@@ -73,7 +73,7 @@ class RaceStage(Stage):
     """How many more problems it solves, in a simpler way, of each kind that stays weak."""
     shown: int = Field(default=2, ge=1)
     """Worked examples in a prompt."""
-    problems: int = Field(default=18, ge=HEAT)
+    problems: int = Field(default=36, ge=HEAT)
     """The most problems of a kind that a guide answers."""
     tokens: int | None = Field(default=None, ge=1)
     """No further heat begins once this many tokens have been sampled."""
@@ -145,7 +145,7 @@ class _Race:
         ]
         try:
             self._enter_first(races)
-            if any(len(race.guides) > 1 for race in races):
+            if len(self.config.guides) > 1:
                 self._run_heats(races)
         finally:
             self._unload_student()
@@ -156,7 +156,7 @@ class _Race:
     def _run_heats(self, races: Sequence[KindRace]) -> None:
         self._heat(races), self._heat(races)
         unsolved = [race for race in races if race.accuracy(race.leader) < SOLVED]
-        self._ask_for_simpler([race for race in races if race.accuracy(race.leader) < _WEAK])
+        self._ask_for_simpler([race for race in races if race.accuracy(race.leader) < WEAK])
         for race in unsolved:
             self._enter_cheap_guides(race)
             self._enter(race, "tuned", examples=self._gather_examples(race))

@@ -27,7 +27,7 @@ from stratagem.teaching.slips import has_slip
 
 WORKED = ("examples", "teacher", "simpler", "tuned")
 """The guides that show a method which someone else has worked out."""
-BUILT_IN = (*WORKED, "templates", "answers", "none", "own", "steps")
+BUILT_IN = (*WORKED, "templates", "none", "answers", "own", "steps")
 """In the order in which they win a tie."""
 
 _HEADER = """\

@@ -14,6 +14,8 @@ HEAT = 6
 """Problems that each guide still in the race answers at a time."""
 SOLVED = 0.75
 """A kind whose best guide is right this often needs no further ones."""
+WEAK = 0.5
+_START = 0.1
 _BEHIND = 3
 _TOKENS_OF_WORKING = 48
 
@@ -46,7 +48,7 @@ class KindRace:
         return [
             Entry(self.name, name, problem)
             for name in self.running
-            if len(self.running) > 1 or (len(self.guides) > 1 and not self._is_settled(name))
+            if len(self.running) > 1 or not self._is_settled(name)
             for problem in self._next_problems(name)
         ]
 
@@ -61,7 +63,7 @@ class KindRace:
 
     def _is_settled(self, name: str) -> bool:
         """A worked method needs no second heat to be trusted."""
-        return name in WORKED or len(self.records[name]) >= 2 * HEAT
+        return len(self.records[name]) >= (HEAT if name in WORKED else 2 * HEAT)
 
     def _unseen(self, name: str) -> list[Problem]:
         """The problems without those that the guide shows as its examples."""
@@ -75,12 +77,13 @@ class KindRace:
     @property
     def leader(self) -> str:
         """The guide with the best accuracy. Where the model does poorly by itself, worked examples
-        and bare answers get a start of one problem in twelve: training improves on a sound method,
-        and on answers that are all right, more than on the model's own luck."""
-        weak = "none" not in self.records or self.accuracy("none") < 0.5
+        and bare answers get a start: training improves on a sound method, and on answers that are
+        all right, more than on the model's own luck."""
+        unaided = self.accuracy("none") if "none" in self.records else 0
 
         def rank(name: str) -> tuple[float, int]:
-            start = (name in (*WORKED, "answers") and weak and self.accuracy(name) > 0) / 12
+            below = SOLVED if name in WORKED else WEAK if name == "answers" else 0
+            start = _START * (unaided < below and self.accuracy(name) > 0)
             return self.accuracy(name) + start, -(BUILT_IN.index(name) if name in BUILT_IN else 0)
 
         return max(self.running, key=rank)

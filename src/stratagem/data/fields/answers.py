@@ -30,6 +30,7 @@ from stratagem.data.fields.schema import Schema
 from stratagem.data.options import Options
 from stratagem.data.rows import Row, warn_about
 from stratagem.verifiers.countdown import find_puzzle
+from stratagem.verifiers.json_values import find_json, has_json_object
 
 # GSM8K's <<2*3=6>>. Code such as `cout << n; cin >> m` has spaces or names between the marks.
 _CALCULATOR_NOTE = re.compile(r"<<[-+*/().\d]++=[-/.,e\d]++>>")
@@ -89,6 +90,8 @@ class AnswerReader:
         return tuple(dict.fromkeys(text for text in texts if text and text != gold))
 
     def list_type(self, row: Row) -> AnswerType | None:
+        if self._empty_json(row):
+            return "json"
         parts = self._parts(row) if self._options.purpose.needs_gold else ()
         return list_type(parts) if parts else None
 
@@ -129,7 +132,7 @@ class AnswerReader:
                 )
             if found:
                 gold, source = found, column
-        return gold, _CALCULATOR_NOTE.sub("", solution)
+        return gold or self._empty_json(row), _CALCULATOR_NOTE.sub("", solution)
 
     def tolerance(self, row: Row) -> float | None:
         schema = self._schema
@@ -146,11 +149,30 @@ class AnswerReader:
     def _gold_of_solution(self, solution: str, thought: str) -> str | None:
         if self._options.answer == () or not solution:
             return None
+        if has_json_object(solution):
+            return find_json(solution)
         if (marked := marked_gold(solution)) is not None:
             return self._bare(marked)
         if is_terse(solution) and self._solutions_are_terse:
             return self._bare(solution)
         return self._bare(marked_gold(thought) or "") if thought else None
+
+    def _empty_json(self, row: Row) -> str | None:
+        """Among JSON answers, an empty array or object is one too: there is nothing to extract."""
+        for column in self._gold_columns:
+            cell = column.read(row)
+            if isinstance(cell, str | list | dict) and (text := str(cell).strip()) in ("[]", "{}"):
+                return text if self._golds_are_json else None
+        return None
+
+    @property
+    def _gold_columns(self) -> Sequence[Column]:
+        return () if self._options.answer == () else self._schema.answer or self._schema.solution
+
+    @cached_property
+    def _golds_are_json(self) -> bool:
+        cells = (first_value(self._gold_columns, row) for row in self._rows)
+        return any(has_json_object(self._text(cell)) for cell in cells)
 
     def _bare(self, text: str) -> str | None:
         if self._options.purpose.verbatim_gold:

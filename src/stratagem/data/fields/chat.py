@@ -132,4 +132,8 @@ def _join(*texts: str) -> str:
 
 
 def _is_message(value: Any) -> bool:
-    return isinstance(value, Mapping) and ("role" in value or "from" in value)
+    """Extracted JSON may have a `role` or a `from` too, but then no speaker and no content."""
+    if not (isinstance(value, Mapping) and value.keys() & {"role", "from"}):
+        return False
+    speaker = str(value.get("role") or value.get("from")).lower()
+    return speaker in _ROLES or bool(value.keys() & {"content", "value"})

@@ -1,5 +1,6 @@
 """Read a row as an exchange: its question, what comes before it, and its reply."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -72,6 +73,8 @@ def _read_reply(cell: Any, question: str) -> Exchange | None:
 
 def _join_steps(cell: Any) -> str:
     steps = cell if isinstance(cell, list) else [cell]
+    if any(isinstance(step, Mapping) for step in steps):
+        return json.dumps(cell, ensure_ascii=False, default=str)
     return "\n\n".join(filter(None, (block_of(step, is_reply=True) for step in steps)))
 
 
