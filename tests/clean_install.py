@@ -15,8 +15,8 @@ from pathlib import Path
 CHECKOUT = Path(__file__).resolve().parents[1]
 SHORTER = (
     "data.held_out=4",
-    "stages.library.seeds=4",
-    "stages.library.iterations=1",
+    "stages.library.seeds=16",
+    "stages.library.iterations=2",
     "stages.before.limit=4",
     "stages.rl.steps=1",
     "stages.rl.batch=2",

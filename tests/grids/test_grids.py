@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import tomlkit
 
 import stratagem
 from stratagem.cli.main import main
@@ -17,6 +18,8 @@ from stratagem.grids.runner import GridRun
 from stratagem.runs.folder import RunFolder
 from tests.launch import FORKS, Process
 from tests.reader import rows
+from tests.runs.test_choice_of_model import RL
+from tests.support import asking, small_recipe
 
 GRID = """
 seeds = [0, 1]
@@ -150,6 +153,24 @@ def test_jobs_end_with_the_command_and_save_their_work(recipe, tmp_path, number)
     assert (len(jobs), left) == (2, [])
     assert len(list(tmp_path.glob("a/*/rl/checkpoints/step-*"))) == 2
     assert not (tmp_path / "a" / "seed-2").exists()
+
+
+def test_a_candidate_whose_model_was_rejected_loses_the_tuning(sayer, tmp_path):
+    data = {}
+    for name, numbers in (("train", range(4)), ("validation", range(4, 12)), ("eval", [20, 21])):
+        data[name] = str(tmp_path / f"{name}.jsonl")
+        Path(data[name]).write_text("\n".join(map(json.dumps, asking(2, numbers))))
+    recipe = small_recipe(sayer, {"rl": RL, "after": {"kind": "eval"}}, **data)
+    (file := tmp_path / "recipe.toml").write_text(tomlkit.dumps(recipe))
+    text = (
+        "seeds = [0]\nkeep_weights = false\ntune = [{ stages.rl.lr = 0 }, { stages.rl.lr = 0.002 }]"
+    )
+    (tmp_path / "grid.toml").write_text(f"recipe = '{file}'\n{text}\n[arms.a]")
+    summary = GridRun(tmp_path / "grid.toml", tmp_path / "out", {}).run()
+    assert [each["accuracy"] for each in summary["arms"]["a"]["tuning"]] == [0, 1]
+    assert RunFolder(tmp_path / "out/a/tune-1").summary()["stages"]["rl"]["kept"] == "start"
+    assert [row["accuracy"] for row in summary["results"]] == [1]
+    assert not list((tmp_path / "out").rglob("*.safetensors"))
 
 
 def test_an_arm_can_start_from_the_run_of_its_own_seed(recipe, tmp_path):

@@ -254,6 +254,33 @@ def test_a_stage_that_stopped_early_takes_no_further_step(harmful, harmed, copie
     )
 
 
+def test_a_stage_that_a_callback_ends_is_judged_too_and_a_loaded_model_comes_back(sayer, tmp_path):
+    def finish(metrics):
+        raise StopRun(finish_stage=True)
+
+    model = AutoModelForCausalLM.from_pretrained(sayer)
+    loaded = {"model": model, "tokenizer": AutoTokenizer.from_pretrained(sayer)}
+    recipe = define(sayer, 1, rl=HARM | {"lr": 0.004})
+    rl = stratagem.run(recipe, tmp_path, callbacks=[finish], **loaded)["stages"]["rl"]
+    assert (rl["steps"], rl["kept"], rl["validation"]["trained"]["accuracy"]) == (1, "start", 0)
+    assert torch.equal(read_weights(tmp_path / "rl" / "model"), read_weights(sayer))
+
+
+def test_a_stage_that_is_added_goes_on_from_the_format_and_not_from_the_given_model(
+    sayer, tmp_path
+):
+    taught = asking(2, range(200, 212), plan="1. Add.", execution="1. Add.\n\\boxed{2}")
+    sft = {"kind": "sft", "tags": "tokens", "data": taught, "batch": 2, "steps": 60, "lr": 0.015}
+    sft |= {"validate_every": 60}
+    keys = {"prompt.max_tokens": 30, "data.validation": asking(1, TEST), "data.eval": None}
+    recipe = define(sayer, 1, sft=sft)
+    assert stratagem.run(recipe, tmp_path, keys)["stages"]["sft"]["kept"] == "given"
+    keys["stages.rl"] = RL | {"method": "plans", "steps": 1, "batch": 1, "lr": 0}
+    sft, rl = stratagem.run(recipe, tmp_path, keys)["stages"].values()
+    [step] = Journal(tmp_path / "rl" / "metrics.jsonl")
+    assert (sft["kept"], step["well_formed"] > 0.5, rl["kept"]) == ("trained", True, "given")
+
+
 def test_the_best_step_is_handed_on_though_later_ones_fell_back(sayer, tmp_path):
     """Two steps move towards the right answer, and the rest away from it."""
 
