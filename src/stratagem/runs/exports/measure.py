@@ -23,11 +23,12 @@ _BATCH = 16
 def write_snippet(path: str, dtype: str, trust_remote_code: bool, adapter: bool) -> str:
     """The code that the card shows, and that the measurement runs."""
     trust = ", trust_remote_code=True" * trust_remote_code
-    # For an adapter, the pipeline would take the base model's way of decoding and stopping.
+    # For an adapter, the pipeline would take the base model's chat template and way of stopping.
+    tokenizer = f", tokenizer={path!r}" * adapter
     own = f"generate.model.generation_config = GenerationConfig.from_pretrained({path!r})\n"
     return (
         f"from transformers import {'GenerationConfig, ' * adapter}pipeline\n\n"
-        f'generate = pipeline("text-generation", {path!r}, dtype="{dtype}"{trust})\n'
+        f'generate = pipeline("text-generation", {path!r}{tokenizer}, dtype="{dtype}"{trust})\n'
         f"{own * adapter}"
         'chat = [{"role": "user", "content": "Your question"}]\n'
         'print(generate(chat)[0]["generated_text"][-1]["content"])\n'
