@@ -190,7 +190,9 @@ def test_every_strategy_shows_the_image(qwen):
         first, second = (
             solver.solve(asking(noise(0, *size)), strategy=name) for size in ((84, 56), (336, 336))
         )
-        assert sum(second["prompt_tokens"].values()) > sum(first["prompt_tokens"].values()) + 120
+        # Later requests depend on what the model wrote.
+        small, large = (next(iter(each["prompt_tokens"].values())) for each in (first, second))
+        assert large > small + 120
 
 
 def test_an_endpoint_is_sent_the_image():

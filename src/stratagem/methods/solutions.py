@@ -20,6 +20,8 @@ def worked_solution(problem: Problem) -> str:
     # A row that is a whole chat has its reply as the solution, and that may be a plan.
     if has_tags(text):
         return ""
+    if text == problem.answer:
+        return text
     unanswered = text and extract(problem, text, False, or_whole=False) is None
     return add_box(text, problem.answer, problem) if unanswered else text
 
