@@ -1,12 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
-OUT ?= runs/demo-templates
+OUT ?= runs/teach
 SOURCE ?= wheel
 
 .PHONY: demo test test-install test-kills test-vllm lint bench venv
 
 demo: venv
-	$(BIN)/stratagem run demo-templates --out $(OUT)
+	$(BIN)/stratagem teach --model ibm-granite/granite-4.0-350m --out $(OUT) \
+		--data gym/chain_sum::count=120,min_terms=4,max_terms=5,min_digits=2,max_digits=2 \
+		--data gym/simple_geometry::count=120,min_sides=3,max_sides=5 \
+		--data gym/count_bits::count=150,min_n=20,max_n=250 \
+		--data gym/lcm::count=120,min_value=6,max_value=60 \
+		--examples examples/worked.jsonl --tokens 10000 \
+		--set data.held_out_test=48 --set data.held_out=32 $(ARGS)
 
 # Many tests start a process, which would compile the source anew where no bytecode is written.
 test: venv

@@ -24,6 +24,9 @@ TEXT_MODELS = (
 SHORTER = {
     "library": {"seeds": 4, "iterations": 1, "votes": 3, "depth": 2, "pcc": "lexical"},
     "synthesis": {"problems": 6},
+    "race": {"problems": 6},
+    "rounds": {"steps": 1, "batch": 2, "anchors": 2, **LAST},
+    "scorer": {},
     "sft": {"steps": 1, "batch": 2, **LAST},
     "rl": {"steps": 1, "batch": 2, "rollouts": 4, **LAST},
     "eval": {"limit": 2},
@@ -44,7 +47,7 @@ def furnish(folder, guesser):
         shutil.copytree(guesser, folder / name)
     save_tiny_qwen_vl(folder / SMOL_VLM)
     (folder / "diagram.png").write_bytes(noise(0))
-    for name in ("problems", "solutions"):
+    for name in ("problems", "solutions", "examples"):
         (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows(range(4)))))
     for name, numbers in (("problems", range(4)), ("train", range(12)), ("test", range(20, 24))):
         with (folder / f"{name}.csv").open("w", newline="") as file:

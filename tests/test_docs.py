@@ -39,9 +39,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # The runs that an example may read without making them.
 EARLIER = {
     "runs/demo": "demo",
-    "runs/demo-plans": "demo-plans",
+    "runs/demo-explore": "demo-explore",
     "runs/mine": "demo --set stages.rl.lora.rank=2",
-    "runs/task": "demo-templates",
+    "runs/task": "demo --set stages.rl.lora.rank=2",
 }
 
 
@@ -92,11 +92,6 @@ def runs_on_another_processor(words):
     runs([word.replace("do_image_splitting=false", "do_resize=true") for word in words])
 
 
-def runs_with_fewer_rollouts(words):
-    fewer = ("discover=1", "children=4", "iterations=1", "validation=5")
-    runs([*words, "--max-tokens", "8", *(word for each in fewer for word in ("--set", each))])
-
-
 def lists_models(url):
     assert OpenAI(base_url=url, api_key="none").models.list().data
 
@@ -138,10 +133,10 @@ COMMANDS = {
     r"stratagem run (templaterl|e2c)": parses,  # These need vLLM inside the process.
     r"stratagem (run|solve) .*demo-explore": parses,  # tests/runs runs these.
     r"stratagem eval .*do_image_splitting": runs_on_another_processor,
-    r"stratagem library build .*--discover": runs_with_fewer_rollouts,
     r"stratagem eval .*babyai": needs("minigrid"),
     r"stratagem (run|recipes|data|grade|library|eval|solve|compare|report|export)( |$)": runs,
     r"stratagem diagnose ": runs,
+    r"stratagem teach ": runs,
     r"stratagem check": parses,  # tests/checks runs it.
     r"stratagem grid experiments/": checks_a_grid,
     r"stratagem grid ": runs,
@@ -192,7 +187,7 @@ def python_client(text):
     def client(url):
         python(re.sub(r'http://[^"]+', url, text))
 
-    serves(["stratagem", "serve", "--model", "runs/demo-plans"], client)
+    serves(["stratagem", "serve", "--model", "runs/demo-explore"], client)
 
 
 def rewards(text):
@@ -235,7 +230,7 @@ BLOCKS = {
     r"\nproblems -> method": None,
     r"sh\n": shell,
     r"console\n": console,
-    r"python\n.*(class SecondLook|solver = stratagem\.Solver\(.runs/demo-plans)": None,
+    r"python\n.*(class SecondLook|solver = stratagem\.Solver\(.runs/demo-explore)": None,
     r"python\nimport stratagem\n": python,
     r"python\nfrom openai ": python_client,
     r"python\ndef brevity": rewards,

@@ -32,10 +32,11 @@ def test_the_public_names():
 
 def test_the_manual_lists_every_recipe_key_and_no_other():
     tables = (DOCS / "recipes.md").read_text("utf-8").partition("\n## Keys")[2].split("\n### ")
-    own, library, synthesis, training, sft, rl, scorer, evaluation = (
+    own, library, synthesis, training, sft, rl, scorer, evaluation, race, rounds = (
         set(re.findall(r"^\| `([\w.]+)` \|", table, re.MULTILINE)) for table in tables
     )
-    documented = [own, library, synthesis, training | sft, training | rl, scorer, evaluation]
+    documented = [own, library, synthesis, race, training | rounds]
+    documented += [training | sft, training | rl, scorer, evaluation]
     for listed, kind in zip(documented, [Recipe, *STAGE_KINDS.values()], strict=True):
         assert listed == set(dotted_keys(kind)) - {"kind", "stages", "format"}
 
@@ -84,7 +85,7 @@ def surface():
 
 
 def test_no_public_name_flag_or_key_goes_and_none_comes_unnoticed():
-    """Add a line to surface.txt for each new one. A line that was released may never go."""
+    """Add a line to surface.txt for each new one. One that goes needs a row in CHANGELOG.md."""
     assert surface() == set(Path(__file__).with_name("surface.txt").read_text().splitlines())
 
 
@@ -100,7 +101,7 @@ def test_the_help_names_every_strategy():
 
 
 def test_the_manuals_solver_example_runs(plan_run, tmp_path, monkeypatch, capsys):
-    shutil.copytree(plan_run, tmp_path / "runs" / "demo-plans")
+    shutil.copytree(plan_run, tmp_path / "runs" / "demo-explore")
     monkeypatch.chdir(tmp_path)
     exec(example("strategies.md", "python"), names := {})
     assert (names["result"]["problems"], len(capsys.readouterr().out) > 0) == (2, True)

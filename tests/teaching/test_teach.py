@@ -32,7 +32,7 @@ SMALL |= {"stages.rl.steps": 1, "stages.rl.batch": 2}
 
 
 def teach(model, out, rows=ROWS, keys=None, **given):
-    given = {"test": TEST, "examples": EXAMPLES, "tokens": 100_000} | given
+    given = {"test": TEST, "examples": EXAMPLES, "tokens": 400_000} | given
     return stratagem.teach(model, rows, out, overrides=SMALL | (keys or {}), **given)
 
 
@@ -141,7 +141,7 @@ class Hint(stratagem.Guide):
 
 
 def test_a_guide_of_ones_own_races_and_teaches(follower, tmp_path):
-    keys = {"stages.race.guides": ["none", name := f"{__name__}:Hint"]}
+    keys = {"stages.race.guides": ["none", name := f"{__name__}:Hint"], "stages.rounds.steps": 8}
     summary = teach(follower, tmp_path, keys=keys, examples=None)
     assert guides(summary) == {"apples": name, "pears": "none"}
     assert accuracies(summary) == [0.5, 1]
@@ -198,7 +198,7 @@ def test_two_ranks_teach_as_one_does(follower, taught, tmp_path):
     flags += [f"--set={key}={json.dumps(value)}" for key, value in SMALL.items()]
     out = tmp_path / "run"
     printed = on_two_ranks(
-        "stratagem", "teach", "--model", follower, "--tokens", "100000", "--out", out, *flags
+        "stratagem", "teach", "--model", follower, "--tokens", "400000", "--out", out, *flags
     )
     one, two = (RunFolder(each).summary() for each in (taught, out))
     assert two["stages"]["race"]["kinds"] == one["stages"]["race"]["kinds"]

@@ -33,10 +33,13 @@ logger = logging.getLogger(__name__)
 _FEWEST_PROBLEMS = 10
 _MOST_HELD_OUT_TEST = 300
 # Sampled tokens times parameters, for each core or GPU.
-_WORK_FOR_A_CORE, _WORK_FOR_A_GPU = 30_000 * 350e6, 2_000_000 * 1.5e9
+_WORK_FOR_A_CORE = {torch.float32: 20_000 * 350e6, torch.bfloat16: 30_000 * 350e6}
+_WORK_FOR_A_GPU = 2_000_000 * 1.5e9
 _LEAST_TOKENS = 30_000
 _TOKENS_A_TRY, _MOST_RETRIES = 200, 4
-_RACE_SHARE, _ROUNDS_SHARE = 0.25, 0.85
+_RACE_SHARE, _GRPO_SHARE = 0.25, 0.15
+# Below this, GRPO's share buys under ten steps, which move a model at random.
+_LEAST_TOKENS_FOR_GRPO = 300_000
 # Operations for each parameter and sampled token, with its prompt and its training, at the share of
 # a large matrix product's speed that a run reaches.
 _OPERATIONS = 14
@@ -80,9 +83,9 @@ def teach(
     _check_data(problems, examples, worked)
     task = describe_task(problems, worked, prompter)
     size = parameters(origin.model or empty_model(origin.weights, settings.engine))
-    begun = folder.summary()["recipe"]["stages"].get("rounds", {}) if folder.has_work() else {}
+    begun = folder.summary()["recipe"]["stages"] if folder.has_work() else {}
     # A run that resumes on another machine keeps its budget.
-    stored = begun.get("tokens") and round(begun["tokens"] / _ROUNDS_SHARE)
+    stored = (begun.get("rl") or begun.get("rounds") or {}).get("tokens")
     tokens = tokens or stored or _default_tokens(size, settings.engine)
     recipe = _write_recipe(task, len(problems), tokens, has_test=test is not None)
     recipe["data"] |= {"train": data} | ({} if test is None else {"eval": test})
@@ -114,30 +117,32 @@ def _check_data(problems: Sequence[Problem], examples: Any, worked: Sequence[Pro
 
 def _write_recipe(task: Task, problems: int, tokens: int, has_test: bool) -> dict[str, Any]:
     race: dict[str, Any] = {"kind": "race", "tokens": math.ceil(_RACE_SHARE * tokens)}
-    rounds: dict[str, Any] = {"kind": "rounds", "tokens": math.ceil(_ROUNDS_SHARE * tokens)}
+    rounds: dict[str, Any] = {"kind": "rounds", "tokens": tokens}
     rounds["anchors"] = min(tokens // 1000, RoundsStage().anchors)
     # A fresh problem gives a lesson for far fewer tokens than a retry, while there are any.
     rounds["retries"] = min(max(tokens // (_TOKENS_A_TRY * problems), 1), _MOST_RETRIES)
     rl: dict[str, Any] = {"kind": "rl", "method": "plain", "tokens": tokens, "patience": 1}
     rl |= {"batch": 12, "rollouts": 4, "lr": 3e-5, "schedule": "constant", "lora": {"rank": 16}}
     data = {} if has_test else {"held_out_test": min(problems // 5, _MOST_HELD_OUT_TEST)}
-    stages = {"before": {"kind": "eval"}, "race": race, "rounds": rounds, "rl": rl}
+    stages = {"before": {"kind": "eval"}, "race": race, "rounds": rounds}
     if task.form in ("labels", "json"):
         # The gold answer is the whole reply, so there is nothing to sample for.
         race["guides"] = ["answers"]
         rounds |= {"mini_batch": 16, "lr": 4e-4, "micro_batch_tokens": 2048}
-        del stages["rl"]
+    elif tokens >= _LEAST_TOKENS_FOR_GRPO:
+        rounds["tokens"] -= round(_GRPO_SHARE * tokens)
+        stages["rl"] = rl
     stages["after"] = {"kind": "eval"}
     return {"format": FORMAT, "data": data, "prompt": task.prompt, "stages": stages}
 
 
 def _default_tokens(size: int, engine: EngineConfig) -> int:
-    """About half an hour's worth. It follows from the machine's size and not from a timing, so that
-    the same command gives the same run."""
-    on_cpu = engine.torch_device().type != "cuda"
-    work = (
-        _WORK_FOR_A_CORE * (os.cpu_count() or 1) if on_cpu else _WORK_FOR_A_GPU * launched_ranks()
-    )
+    """It follows from the machine's size and not from a timing, so that the same command gives the
+    same run."""
+    if engine.torch_device().type == "cuda":
+        work = _WORK_FOR_A_GPU * launched_ranks()
+    else:
+        work = _WORK_FOR_A_CORE[engine.torch_dtype()] * (os.cpu_count() or 1)
     return max(int(round(min(work / size, 2_000_000 * launched_ranks()), -4)), _LEAST_TOKENS)
 
 

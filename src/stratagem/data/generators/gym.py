@@ -70,6 +70,7 @@ def gym_problems(task: str, options: Mapping[str, Any], seed: int) -> list[Probl
             id=f"{draw.split}/{number}",
             question=entry["question"].strip(),
             answer=None if entry["answer"] is None else str(entry["answer"]),
+            kind=task,
             answer_style=answer_style(entry["question"]),
             scorer=_TaskScorer(task, settings, entry),
             place=f"{source}, item {number}",

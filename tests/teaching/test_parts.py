@@ -1,0 +1,106 @@
+from collections import Counter
+from random import Random
+
+import pytest
+
+from stratagem.core.problem import Problem
+from stratagem.teaching.curriculum import Curriculum, is_lesson
+from stratagem.teaching.guides import GuideChoice
+from stratagem.teaching.kinds import find_kinds, sort_into_kinds
+from stratagem.teaching.race import HEAT, KindRace
+from stratagem.teaching.slips import has_slip
+
+
+def problems(texts):
+    return [Problem(id=str(at), question=text) for at, text in enumerate(texts)]
+
+
+@pytest.mark.parametrize(
+    "text", ["12 + 9 = 22", "So: 3 * 4 - 2 = 11.", "5 - 9 = 4\nDone", "It is 2 * 3 = 3 + 4"]
+)
+def test_a_false_sum_is_a_slip(text):
+    assert has_slip(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("12 + 9 = 21", "-36 + 58 = 22", "2 + 3 * 4 = 14", "x + 2 + 3 = 9", "1.5 * 2 = 3"),
+        *("(5 - 2) * 180 = 540", "10 / 2 + 1 = 6", "9 + 5 = 2 (mod 12)", "500 * 2 = 1,000"),
+        *("3 + 4 = 7x", "50 + 20 = 1:10", "19 = 19"),
+    ],
+)
+def test_what_is_true_or_no_plain_sum_is_no_slip(text):
+    assert not has_slip(text)
+
+
+def test_a_right_answer_by_luck_or_at_the_cap_is_no_lesson():
+    def record(text, truncated=False):
+        spans = [{"text": "1 + 1 = 3"}, {"text": text}]
+        return {"status": "correct", "truncated": truncated, "spans": spans}
+
+    assert is_lesson(record("2 + 2 = 4"))
+    assert not is_lesson(record("2 + 2 = 5"))
+    assert not is_lesson(record("2 + 2 = 4", truncated=True))
+
+
+def test_kinds_are_told_apart_by_wording_and_new_questions_join_them():
+    forms = ["How many legs have {} cats?", "Solve {}x = 4 for x.", "Wie spät ist es um {} Uhr?"]
+    kinds = find_kinds(problems(form.format(n) for n in range(30) for form in forms))
+    found = sort_into_kinds(problems(form.format(n) for n in (70, 512) for form in forms), kinds)
+    assert sorted([int(each.id) for each in own] for own in found.values()) == [
+        [0, 3],
+        [1, 4],
+        [2, 5],
+    ]
+
+
+def test_questions_without_a_pattern_are_one_kind():
+    random = Random(0)
+    texts = ("".join(random.choices("abcdefghijklmnop ", k=60)) for _ in range(80))
+    assert find_kinds(problems(texts)) == {"any": ()}
+
+
+def race_of(**rights):
+    race = KindRace("any", problems(map(str, range(36))))
+    for name, right in rights.items():
+        race.enter(name, GuideChoice(guide=name))
+        statuses = ["correct"] * right + ["wrong"] * (2 * HEAT - right)
+        race.records[name] = [{"status": each, "truncated": False} for each in statuses]
+    return race
+
+
+@pytest.mark.parametrize(
+    ("rights", "leader", "running"),
+    [
+        ({"none": 8, "steps": 7, "examples": 2}, "none", ["none", "steps"]),
+        ({"none": 4, "examples": 3}, "examples", ["none", "examples"]),
+        ({"none": 1, "examples": 0}, "none", ["none", "examples"]),
+        ({"none": 12, "examples": 11}, "none", ["none", "examples"]),
+        ({"none": 8, "examples": 9}, "examples", ["examples"]),
+    ],
+)
+def test_who_leads_a_race_and_who_drops_out(rights, leader, running):
+    race = race_of(**rights)
+    race.drop_losers(most=5)
+    assert (race.leader, race.running) == (leader, running)
+
+
+def test_a_latecomer_catches_up_on_the_same_problems_while_the_others_wait():
+    race = race_of(none=4, examples=4)
+    race.enter("steps", GuideChoice(guide="steps"))
+    assert [(each.guide, each.problem) for each in race.entries()] == [
+        ("steps", problem) for problem in race.problems[:HEAT]
+    ]
+
+
+def test_rounds_draw_more_of_a_kind_that_fails_and_no_problem_twice_in_a_pass():
+    kinds = {name: problems(f"{name} {n}" for n in range(50)) for name in ("hard", "easy")}
+    curriculum, seen = Curriculum(kinds, seed=0), []
+    for step in range(3):
+        drawn = curriculum.draw(16, step)
+        curriculum.learn([(kind, kind == "easy", True) for kind, _ in drawn])
+        seen += [problem.question for _, problem in drawn]
+    last = Counter(kind for kind, _ in drawn)
+    assert last["hard"] > 3 * last["easy"] > 0
+    assert len(set(seen)) == len(seen) == 48
