@@ -39,7 +39,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # The runs that an example may read without making them.
 EARLIER = {
     "runs/demo": "demo",
-    "runs/demo-explore": "demo-explore",
+    "runs/demo-explore": "demo-explore --set stages.scorer=default --set stages.after=default",
     "runs/mine": "demo --set stages.rl.lora.rank=2",
     "runs/task": "demo --set stages.rl.lora.rank=2",
 }
@@ -131,7 +131,7 @@ def needs(module):
 COMMANDS = {
     r"stratagem run .*engine\.vllm\.servers=": runs_on_a_vllm_server,
     r"stratagem run (templaterl|e2c)": parses,  # These need vLLM inside the process.
-    r"stratagem (run|solve) .*demo-explore": parses,  # tests/runs runs these.
+    r"stratagem (run |solve .*24879.*)demo-explore": parses,  # tests/runs runs these.
     r"stratagem eval .*do_image_splitting": runs_on_another_processor,
     r"stratagem eval .*babyai": needs("minigrid"),
     r"stratagem (run|recipes|data|grade|library|eval|solve|compare|report|export)( |$)": runs,
@@ -209,6 +209,13 @@ def verifier(text):
         assert [grader.submit(problem, r).result().correct for r in replies] == [True, False, False]
 
 
+def guide(text):
+    Path("my_guides.py").write_text(text, "utf-8")
+    keys = {"stages.race.guides": ["none", "my_guides:Checklist"]}
+    stratagem.teach(SMOL, "train.csv", "run", test="test.csv", overrides=keys)
+    assert "List what is given first." in Path("run/race/heats.jsonl").read_text("utf-8")
+
+
 def stages(text):
     Path("recipe.toml").write_text(f'model = "{SMOL}"\n{text}', "utf-8")
     assert (
@@ -233,6 +240,7 @@ BLOCKS = {
     r"python\n.*(class SecondLook|solver = stratagem\.Solver\(.runs/demo-explore)": None,
     r"python\nimport stratagem\n": python,
     r"python\nfrom openai ": python_client,
+    r"python\n.*class Checklist": guide,
     r"python\ndef brevity": rewards,
     r"python\ndef same_word": verifier,
     r"toml\n.*(\[stages\.search\]|\[actions\.guess\])": None,
@@ -303,7 +311,7 @@ def test_relative_links_and_their_anchors_resolve(page):
 
 def test_the_files_that_the_architecture_names_exist():
     named = re.findall(
-        r"`((?!tests/)\w+/[\w/]+\.py)`", (ROOT / "docs" / "architecture.md").read_text()
+        r"`((?!tests/|examples/)\w+/[\w/]+\.py)`", (ROOT / "docs" / "architecture.md").read_text()
     )
     assert len(named) > 20
     assert [name for name in named if not (ROOT / "src" / "stratagem" / name).exists()] == []

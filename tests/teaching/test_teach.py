@@ -28,7 +28,9 @@ ENGINE = {"engine.device": "cpu", "engine.dtype": "float32"}
 ROUNDS = {"stages.rounds.lr": 0.01, "stages.rounds.batch": 16, "stages.rounds.anchors": 3}
 SMALL = ENGINE | ROUNDS | {"prompt.instruction": "", "prompt.max_tokens": 16}
 SMALL |= {"prompt.answer_cue": "", "stages.rounds.steps": 5, "data.held_out": 12}
-SMALL |= {"stages.rl.steps": 1, "stages.rl.batch": 2}
+SMALL |= {"stages.rl.steps": 1, "stages.rl.batch": 2, "stages.rounds.retries": 1}
+# With adapters on its random layers, the tiny model tells the fruits apart only under some seeds.
+SMALL |= {"stages.rounds.lora.rank": 0, "stages.rounds.lr": 0.003, "stages.rounds.mini_batch": 4}
 
 
 def teach(model, out, rows=ROWS, keys=None, **given):
@@ -141,7 +143,7 @@ class Hint(stratagem.Guide):
 
 
 def test_a_guide_of_ones_own_races_and_teaches(follower, tmp_path):
-    keys = {"stages.race.guides": ["none", name := f"{__name__}:Hint"], "stages.rounds.steps": 8}
+    keys = {"stages.race.guides": ["none", name := f"{__name__}:Hint"]}
     summary = teach(follower, tmp_path, keys=keys, examples=None)
     assert guides(summary) == {"apples": name, "pears": "none"}
     assert accuracies(summary) == [0.5, 1]
