@@ -8,9 +8,13 @@ import pytest
 import stratagem
 from stratagem.core.errors import StopRun, StratagemError
 from stratagem.core.files import Journal
+from stratagem.core.progress import watching
 from stratagem.report import write_report
+from stratagem.report.excerpts import as_shown
 from stratagem.report.maths import FORMULA
+from stratagem.runs import live_report
 from tests.report.test_report import rewrite
+from tests.support import asking, small_recipe
 
 LIBRARY = '[actions.go]\nprompt = "Go\\non:"\n[[templates]]\nactions = ["go"]\npcc = 1'
 
@@ -148,3 +152,42 @@ def test_a_report_replaces_nothing_but_a_page(run, tmp_path, name):
     with pytest.raises(StratagemError, match="not a place for a report"):
         write_report([out], out / name)
     assert write_report([out], write_report([out], tmp_path / "page")) == tmp_path / "page"
+
+
+def test_a_run_rewrites_its_page_as_it_works(opened, sayer, tmp_path, monkeypatch):
+    monkeypatch.setattr(live_report, "_SECONDS_BETWEEN_PAGES", 0)
+    monkeypatch.setattr(live_report, "_MOST_SHARE_OF_TIME", 1e9)
+
+    def look(activity):
+        if activity.done == 3:
+            shutil.copy(tmp_path / "run/report.html", tmp_path / "during.html")
+
+    recipe = small_recipe(sayer, {"test": {"kind": "eval"}}, eval=asking(1, range(4)))
+    with watching(look):
+        stratagem.run(recipe, tmp_path / "run")
+    page = opened(tmp_path / "during.html")
+    assert "has not finished 'test'. It has done 2 of 4" in page.inner_text(".warning")
+    assert "This page was written at 2" in page.inner_text("main")
+    assert "has not finished" not in opened(tmp_path / "run/report.html").inner_text("main")
+
+
+def test_failures_are_grouped_and_filtered_by_kind_and_back_undoes_it(opened, sayer, tmp_path):
+    rows = asking(2, range(3), kind="hard") + asking(1, range(10, 12), kind="easy")
+    stratagem.run(small_recipe(sayer, {"test": {"kind": "eval"}}, eval=rows), tmp_path)
+    page = opened(tmp_path / "report.html")
+    assert page.inner_text(".wraps").strip().split("\n")[1:] == ["hard\t3 of 3\t3"]
+    page.click("nav a:text('Trajectories')")
+    page.select_option("select[name=Kind]", label="easy")
+    assert page.locator(".trajectories .card").count() == 2
+    page.go_back()
+    page.locator(".trajectories .card").nth(4).wait_for()
+
+
+@pytest.mark.parametrize(
+    ("cue", "answer", "joined"),
+    [("It is $\\boxed{", "334}$", "$\\boxed{334}$"), ("It is \\boxed", "{-4}", "\\boxed{-4}")],
+)
+def test_a_cued_answer_is_one_formula(cue, answer, joined):
+    spans = [{}, {"role": "cue", "text": cue}, {"role": "answer", "text": answer}]
+    shown = as_shown({}, {"spans": spans, "template": None, "truncated": False})["spans"]
+    assert [span["text"] for span in shown] == ["It is ", joined]

@@ -12,17 +12,23 @@ def save_follower(folder):
     random, model, prompter = Random(0), tiny_model(), tiny_prompter()
     adam = torch.optim.Adam(model.parameters(), 0.01)
 
-    def ask():
-        text = f"Ada has {random.randrange(300)} {random.choice(['apples', 'pears'])}."
+    def ask(fruit=None):
+        text = f"Ada has {random.randrange(300)} {fruit or random.choice(['apples', 'pears'])}."
         return {"role": "user", "content": text}
 
-    for step in range(150):
-        adam.param_groups[0]["lr"] = 0.01 * min(1, (150 - step) / 50)
-        for shown, reply in ((0, "\\boxed{1}"), (1 + step % 2, WORKED)):
+    for step in range(200):
+        adam.param_groups[0]["lr"] = 0.01 * min(1, (200 - step) / 50)
+        # It has to tell the fruits apart already, or a few rounds teach that only by luck.
+        lessons = (
+            (0, "apples", "\\boxed{3}"),
+            (0, "pears", "\\boxed{1}"),
+            (1 + step % 2, None, WORKED),
+        )
+        for shown, fruit, reply in lessons:
             turns = [
                 t for _ in range(shown) for t in (ask(), {"role": "assistant", "content": WORKED})
             ]
-            asked = prompter.chat([*turns, ask()]).ids
+            asked = prompter.chat([*turns, ask(fruit)]).ids
             ids = torch.tensor([[*asked, *prompter.tokenizer.encode(f"{reply}<end>")]])
             labels = ids.masked_fill(torch.arange(ids.shape[1]) < len(asked), -100)
             model(ids, labels=labels).loss.backward()
@@ -34,5 +40,5 @@ def save_follower(folder):
 
 @pytest.fixture(scope="session")
 def follower(once):
-    """A tiny model's folder. It boxes a 1, but after a worked example it works out a 2."""
+    """A tiny model's folder. It boxes 3 for apples and 1 for pears, but 2 after an example."""
     return str(once("follower", save_follower))

@@ -1,4 +1,4 @@
-"""`teach` from end to end. The model boxes a 1, which is right for pears. Apples need a 2, which it
+"""`teach` from end to end. The model is right for pears. Apples need a 2, which it
 gives only after a worked example."""
 
 import csv
@@ -29,8 +29,7 @@ ROUNDS = {"stages.rounds.lr": 0.01, "stages.rounds.batch": 16, "stages.rounds.an
 SMALL = ENGINE | ROUNDS | {"prompt.instruction": "", "prompt.max_tokens": 16}
 SMALL |= {"prompt.answer_cue": "", "stages.rounds.steps": 5, "data.held_out": 12}
 SMALL |= {"stages.rl.steps": 1, "stages.rl.batch": 2, "stages.rounds.retries": 1}
-# With adapters on its random layers, the tiny model tells the fruits apart only under some seeds.
-SMALL |= {"stages.rounds.lora.rank": 0, "stages.rounds.lr": 0.003, "stages.rounds.mini_batch": 4}
+SMALL |= {"stages.rounds.lr": 0.003, "stages.rounds.mini_batch": 4}
 
 
 def teach(model, out, rows=ROWS, keys=None, **given):
@@ -75,7 +74,7 @@ def test_no_rollout_is_of_a_test_or_a_validation_problem(taught):
 
 def test_guidance_fades_and_every_round_is_anchored(taught):
     steps = list(Journal(taught / "rounds/metrics.jsonl"))
-    assert steps[1]["guided"] > steps[-1]["guided"]
+    assert steps[1]["guided"] > steps[-1]["guided"] == 0
     assert all(step["lessons"]["anchor"] for step in steps)
 
 
@@ -150,7 +149,7 @@ def test_a_guide_of_ones_own_races_and_teaches(follower, tmp_path):
 
 
 def test_a_model_that_needs_no_teaching_is_handed_back(follower, tmp_path):
-    rows, test = asking(1, range(60)), asking(1, range(100, 104))
+    rows, test = asking(1, range(60), "pears"), asking(1, range(100, 104), "pears")
     summary = teach(follower, tmp_path, rows, {"stages.rounds.lr": 0}, test=test, examples=None)
     assert not summary["outcome"]["trained"]
     assert torch.equal(read_weights(tmp_path / "rounds/model"), read_weights(follower))

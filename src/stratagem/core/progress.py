@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -14,6 +15,28 @@ from stratagem.core.launch import is_follower
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 15
+
+
+class Activity(NamedTuple):
+    """How far the work at hand has come."""
+
+    label: str
+    done: int
+    total: int
+    seconds_left: float | None
+
+
+_watchers: list[Callable[[Activity], None]] = []
+
+
+@contextmanager
+def watching(watcher: Callable[[Activity], None]) -> Iterator[None]:
+    """Call `watcher` whenever any work advances."""
+    _watchers.append(watcher)
+    try:
+        yield
+    finally:
+        _watchers.remove(watcher)
 
 
 @contextmanager
@@ -45,8 +68,12 @@ def progress(
     def advance(note: str = "", total: int = total) -> None:
         nonlocal logged
         bar.update(task.id, advance=1, total=total, note=note)
+        known = task.finished or task.completed - done > at_once
+        for watcher in _watchers:
+            watcher(
+                Activity(label, int(task.completed), total, task.time_remaining if known else None)
+            )
         if bar.disable and (time.monotonic() - logged > _SECONDS_BETWEEN_LINES or task.finished):
-            known = task.finished or task.completed - done > at_once
             left = f"{clock.render(task)} {'taken' if task.finished else 'left'}  " if known else ""
             logger.info("%s", f"{label} {task.completed:.0f}/{total}  {left}{note}".rstrip())
             logged = time.monotonic()

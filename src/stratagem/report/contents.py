@@ -10,11 +10,13 @@ from stratagem.core.config import flatten
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import read_json, read_text
 from stratagem.core.formats import FORMAT, migrate_summary
+from stratagem.core.progress import Activity
 from stratagem.evaluation.comparison import before_and_after, compare_results
 from stratagem.methods.templaterl.library_file import parse_library
 from stratagem.report.changes import changes
 from stratagem.report.curves import thinned
 from stratagem.report.excerpts import evaluated, records, searched
+from stratagem.report.failures import count_failures
 from stratagem.report.findings import findings
 from stratagem.report.progress import progress
 from stratagem.report.rollouts import trained
@@ -25,7 +27,7 @@ _PROBLEMS_SHOWN = 120
 Document = dict[str, Any]
 
 
-def run_contents(folder: Path, room: int) -> Document:
+def run_contents(folder: Path, room: int, activity: Activity | None = None) -> Document:
     """A run's report data, with about `room` characters of trajectories at most for each stage."""
     summary, paths = _summary(folder)
     stages = []
@@ -50,10 +52,15 @@ def run_contents(folder: Path, room: int) -> Document:
     # The same problems in every evaluation, so that each can be seen before and after.
     scored = [result["scores"] for stage in evaluations[:1] for result in stage["results"]]
     keys = set(sorted({key for scores in scored for key in scores})[:_PROBLEMS_SHOWN])
+    kinds = {
+        k: kind for s in evaluations for r in s["results"] for k, kind in r.get("kinds", {}).items()
+    }
     for stage in stages:
         path = paths[stage["name"]]
         if stage["kind"] == "eval":
             stage |= evaluated(path, keys, room)
+            for shown in stage.get("trajectories", ()):
+                shown["kind"] = kinds.get(shown.get("key"))
         elif stage["kind"] in ("rl", "rounds"):
             stage |= trained(path, room)
         elif stage["kind"] == "library":
@@ -63,10 +70,13 @@ def run_contents(folder: Path, room: int) -> Document:
     ends = before_and_after(stages) if "t" in marks.strip("t") else []
     comparison = _comparison(ends)
     # Before the steps are thinned, which would hide a single bad one.
-    warnings, library = findings(stages), _library(folder / "library.toml", stages)
+    warnings, library = findings(stages, activity), _library(folder / "library.toml", stages)
     for stage in (stage for stage in stages if "metrics" in stage):
         stage |= thinned(stage["metrics"])
+    final = final_stages(stages)
+    last = next((stage for stage in stages if stage["name"] in final), None)
     return {
+        "failures": last and count_failures(paths[last["name"]], last["results"], kinds),
         "model": summary["recipe"]["model"],
         "recipe": flatten(summary["recipe"]) | flatten(summary.get("versions", {}), "version."),
         "stages": stages,
@@ -74,7 +84,7 @@ def run_contents(folder: Path, room: int) -> Document:
         "comparison": comparison,
         "changes": changes(ends, paths, room),
         "library": library,
-        "final": final_stages(stages),
+        "final": final,
         "warnings": warnings,
     }
 

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,9 @@ _SEARCHES_SHOWN = 12
 _IMAGES_SHOWN = 150
 _SHOWN = (
     *("step", "problem", "key", "question", "images", "gold", "answer", "status"),
-    *("rewards", "advantage", "strategy", "budget", "actions", "guided"),
+    *("rewards", "advantage", "strategy", "budget", "actions", "guided", "kind"),
 )
+_OPEN_BOX = re.compile(r"\$?\\boxed\{?$")
 _KEY = re.compile(rb'"key": "(\w+)", "number": 0,')
 
 
@@ -90,6 +91,10 @@ def as_shown(record: Mapping[str, Any], trajectory: Mapping[str, Any]) -> Record
         {"role": span["role"], "sampled": "finish" in span, "text": _cut(span["text"])}
         for span in trajectory["spans"][1:]
     ]
+    # The box that a cue opens goes with its answer, so that it is drawn as one formula.
+    for cue, answer in pairwise(spans):
+        if answer["role"] == "answer" and (box := _OPEN_BOX.search(cue["text"])):
+            cue["text"], answer["text"] = cue["text"][: box.start()], box[0] + answer["text"]
     own = {key: trajectory[key] for key in ("template", "truncated")}
     if "scores" in record:
         scored = dict(zip(map(_cut, record["considered"]), record["scores"], strict=True))

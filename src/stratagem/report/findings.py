@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from stratagem.core.progress import Activity
 from stratagem.evaluation.overlap import describe_overlap
 from stratagem.evaluation.replies import remarks
-from stratagem.report.progress import in_words
+from stratagem.report.progress import describe_activity, in_words
 from stratagem.rl.collapse import find_collapse
 
 Stage = Mapping[str, Any]
@@ -16,10 +17,11 @@ _OFTEN = 0.2
 _LARGEST_HEALTHY_GAP = 0.1
 
 
-def findings(stages: Sequence[Stage]) -> list[str]:
+def findings(stages: Sequence[Stage], activity: Activity | None = None) -> list[str]:
     found = []
     if waiting := next((stage for stage in stages if not stage["done"]), None):
         where = f"{in_words(waiting['progress'])} " if "progress" in waiting else ""
+        where = where or (f"{describe_activity(activity)} " if activity else "")
         found.append(
             f"This run has not finished '{waiting['name']}'. {where}If it was stopped, the "
             "command that began it resumes it."

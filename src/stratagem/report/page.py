@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 from collections.abc import Sequence
+from datetime import datetime
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from jinja2 import Environment
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import real_path, write_text
+from stratagem.core.progress import Activity
 from stratagem.report.contents import run_contents
 from stratagem.report.maths import FORMULA, formulas
 from stratagem.report.names import family, run_names
@@ -23,6 +25,7 @@ _SCRIPTS = (
     "overview",
     "curves",
     "teaching",
+    "failures",
     "library",
     "browser",
     "changes",
@@ -34,17 +37,19 @@ _OPENING = b"<!doctype html"
 _KEPT_BY_RUNS = (".json", ".jsonl", ".toml", ".safetensors", ".lock")
 
 
-def write_report(folders: Sequence[Path], out: Path) -> Path:
-    """Write the page to the file `out`, or as report.html into that folder. Returns the file."""
+def write_report(folders: Sequence[Path], out: Path, activity: Activity | None = None) -> Path:
+    """Write the page to the file `out`, or as report.html into that folder. Returns the file.
+    `activity` is what the run is doing, if it writes the page itself."""
     out = out / "report.html" if out.is_dir() else out
     _check_replaceable(out)
     distinct = {real_path(folder): folder for folder in folders}
     names = run_names(list(distinct))
     runs: list[dict[str, Any]] = [
-        {"name": name, "family": family(name)} | run_contents(folder, _ROOM // len(names))
+        {"name": name, "family": family(name)} | run_contents(folder, _ROOM // len(names), activity)
         for folder, name in zip(distinct.values(), names, strict=True)
     ]
     document = {"versus": versus(runs), "formulas": formulas(runs), "formula": FORMULA.pattern}
+    document["written"] = f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}"
     for result in (r for run in runs for stage in run["stages"] for r in stage.get("results", ())):
         del result["scores"]
     # A value that is not finite is no JSON, and no "<" may close the script element.

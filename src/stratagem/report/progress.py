@@ -1,4 +1,4 @@
-"""How far an unfinished training stage has come, from its recipe and its log."""
+"""How far an unfinished stage has come."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -6,6 +6,8 @@ from math import ceil
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+
+from stratagem.core.progress import Activity
 
 _RECENT = 5
 
@@ -45,7 +47,16 @@ def in_words(progress: Mapping[str, Any]) -> str:
     if progress["steps"]:
         said += f" of {'about ' * progress['estimated']}{progress['steps']}"
     said += f" was logged at {progress['logged']}"
-    if not (left := progress["seconds_left"]):
-        return f"{said}."
+    return said + _describe_time_left(progress["seconds_left"])
+
+
+def describe_activity(activity: Activity) -> str:
+    said = f"It has done {activity.done:,} of {activity.total:,} in '{activity.label}'"
+    return said + _describe_time_left(activity.seconds_left)
+
+
+def _describe_time_left(left: float | None) -> str:
+    if not left:
+        return "."
     amount = f"{left / 3600:.1f} h" if left >= 5400 else f"{left / 60:.0f} min"
-    return f"{said}, with about {amount if left >= 90 else f'{ceil(left)} s'} left at its pace."
+    return f", with about {amount if left >= 90 else f'{ceil(left)} s'} left at its pace."

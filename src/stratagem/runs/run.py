@@ -20,13 +20,13 @@ from stratagem.evaluation.overlap import seen_key
 from stratagem.evaluation.regrading import regrade
 from stratagem.models.devices import EngineConfig, out_of_memory_explained
 from stratagem.models.loading import read_model, save_model, weights_fingerprint
-from stratagem.report import write_report
 from stratagem.runs.disk import check_free_disk
 from stratagem.runs.dispatch import run_stage
 from stratagem.runs.engines import check_engine
 from stratagem.runs.folder import RunFolder
 from stratagem.runs.forecast import Forecast, find_cluster
 from stratagem.runs.kept_problems import keep_problems
+from stratagem.runs.live_report import reporting
 from stratagem.runs.origin import Origin, find_origin, record_for_run
 from stratagem.runs.outcome import describe_outcome
 from stratagem.runs.plan import RunPlan, plan_run
@@ -78,8 +78,7 @@ def run(
         for fault in plan.forecast.faults():
             logger.warning("%s", fault)
         ranks.on_rank_zero(partial(_begin, plan, folder, stack))
-        # A run that fails or is stopped gets its report too.
-        stack.callback(_write_report, folder.path)
+        stack.enter_context(reporting(folder.path))
         with suppress(StopRun):
             _run_stages(plan, folder, callbacks)
         return ranks.on_rank_zero(folder.summary)
@@ -183,11 +182,3 @@ def _store_model(given: Origin, folder: RunFolder, engine: EngineConfig) -> None
 def _drop_checkpoints(folder: Path, stage: Stage) -> None:
     if isinstance(stage, TrainConfig):
         Checkpoints(folder / "checkpoints").keep_newest(stage.final_checkpoints)
-
-
-def _write_report(folder: Path) -> None:
-    try:
-        if not ranks.rank():
-            write_report([folder], folder / "report.html")
-    except (StratagemError, OSError) as error:
-        logger.warning("The report was not written: %s", error)

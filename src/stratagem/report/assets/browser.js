@@ -71,8 +71,8 @@ function listing(stage) {
     extend(PAGE);
     list.replaceChildren(note(`${whole(found.length)} match, of ${whole(all.length)}.${sampled(stage)}`), cards, more);
   }
-  const named = (key, value) => (value === null ? "no template" : String(key === "status" ? VERDICTS[value] ?? value : value));
-  const filters = [["Step", "step"], ["Strategy", "strategy"], ["Template", "template"], ["Verdict", "status"]].map(([label, key]) => {
+  const named = (key, value) => (value === null ? `no ${key}` : String(key === "status" ? VERDICTS[value] ?? value : value));
+  const filters = [["Step", "step"], ["Strategy", "strategy"], ["Kind", "kind"], ["Template", "template"], ["Verdict", "status"]].map(([label, key]) => {
     const values = unique(all.map(t => t[key])).filter(value => value !== undefined).sort((a, b) => ((a ?? "") < (b ?? "") ? -1 : 1));
     const options = [[undefined, "any"], ...values.map(value => [value, named(key, value)])];
     return values.length > 1 && choice(label, options, value => { wanted[key] = value; draw(); });

@@ -51,7 +51,7 @@ function remember(key, text) {
 
 // `options` are [value, label] pairs. `changed` gets the value, at once and on each change.
 function choice(label, options, changed) {
-  const select = html("select", { name: label }, options.map(([, text], at) => html("option", { value: at }, text)));
+  const select = html("select", { name: label, autocomplete: "off" }, options.map(([, text], at) => html("option", { value: at }, text)));
   select.selectedIndex = Math.max(options.findIndex(([, text]) => text === CHOSEN.get(label)), 0);
   select.addEventListener("change", () => {
     remember(label, select.selectedIndex ? options[select.value][1] : null);

@@ -1,6 +1,6 @@
 function details(run) {
   const settings = Object.entries(run.recipe).map(([key, value]) => [key, JSON.stringify(value)]);
-  return [SEVERAL && [answer(run), race(run)], mistakes(run), library(run), beforeAndAfter(run), browser(run), html("details", {}, html("summary", {}, "Every setting and version"), table(["Key", "Value"], settings))];
+  return [SEVERAL && [answer(run), race(run)], failures(run), mistakes(run), library(run), beforeAndAfter(run), browser(run), html("details", {}, html("summary", {}, "Every setting and version"), table(["Key", "Value"], settings))];
 }
 
 const NAV = html("nav", { "aria-label": "Sections" });
@@ -16,7 +16,10 @@ document.querySelector("main").append(html("div", {},
   curves("rounds", "Rounds of teaching"),
   curves("rl", "Reinforcement learning"),
   SEVERAL && heading("One run in detail"),
-  switcher("Run", DATA.runs.map(run => [run, run.name]), details)));
+  switcher("Run", DATA.runs.map(run => [run, run.name]), details),
+  note(`This page was written at ${DATA.written}.`)));
 linkSections();
 // Another run may have other sections.
 document.addEventListener("change", linkSections);
+// Back may lead to an address with other choices than those shown.
+addEventListener("popstate", () => `${new URLSearchParams(location.search)}` !== `${CHOSEN}` && location.reload());

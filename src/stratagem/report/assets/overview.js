@@ -66,10 +66,12 @@ function answer(run) {
   const sources = unique(rows.map(([, result]) => result.data)).length > 1;
   const count = value => (value ? whole(value) : "");
   const sampled = stage => stage.sampled_tokens ?? (stage.results ?? []).reduce((sum, r) => sum + r.tokens_per_problem * r.problems * r.samples, 0);
+  const total = figure => run.stages.reduce((sum, stage) => sum + (figure(stage) ?? 0), 0);
   return [
     SEVERAL && note(run.model),
     headline(run),
     outcome(run),
+    total(stage => stage.seconds) > 0 && note(`${run.stages.every(stage => stage.done) ? "It" : "Its finished stages"} took ${duration(total(stage => stage.seconds))}, and sampled ${whole(total(sampled))} tokens.`),
     run.warnings.map(text => html("p", { class: "warning" }, text)),
     rows.length > 0 && table(["Stage", ...(sources ? ["Data"] : []), "Accuracy", "95% interval", "0 to 100%", "Strategy", "Tokens a problem"],
       rows.map(([stage, r]) => [stage.name, ...(sources ? [r.data] : []), html("b", {}, percent(r.accuracy)), between(r.ci95), intervalBar(r, tintOf(run)), setting(r), whole(r.tokens_per_problem)])),
@@ -117,7 +119,12 @@ function versus() {
       `p = ${row.p_value.toPrecision(2)}, paired over ${whole(row.problems)} problems of ${row.data}`,
       row.seeds > 1 ? ` and ${row.seeds} seeds.` : ". Another seed can differ by more.",
       !row.same_cap && " Their caps on tokens differ, which alone can move accuracy.")));
-  return [heading("Differences"), rows.length ? rows : note("There are none to give: it takes two runs whose final evaluations share problems.")];
+  const without = DATA.runs.filter(run => !run.final.length).map(run => run.name);
+  return [
+    heading("Differences"),
+    rows.length ? rows : note("There are none to give: it takes two runs whose final evaluations share problems."),
+    without.length > 0 && note(`Left out, as there is no final evaluation: ${without.join(", ")}.`),
+  ];
 }
 
 function costs() {

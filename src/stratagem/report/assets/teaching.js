@@ -1,4 +1,3 @@
-const MISTAKES_SHOWN = 30;
 const GUIDES = {
   examples: "your worked examples", teacher: "the teacher's examples", simpler: "the teacher's simpler examples",
   tuned: "a brief training on the examples", templates: "the library's templates", answers: "bare answers",
@@ -22,19 +21,6 @@ function race(run) {
       guides.length > 0 && note("Right answers, on the same problems. A guide with fewer problems dropped out, or had a clear lead. One with none did not enter, as it had no examples or the kind was solved."),
       note(unique([...all.map(([, own]) => own.guide), ...guides]).map(name => `${name}: ${meaning(name)}`).join("; "), "."),
       all.map(([kind, own]) => whyItWon(own) && note(`${kind}, ${own.guide}: ${whyItWon(own)}`)),
-    ];
-  });
-}
-
-function mistakes(run) {
-  return run.stages.filter(stage => run.final.includes(stage.name)).flatMap(stage => stage.results).filter(result => result.by_label).slice(0, 1).map(({ by_label }) => {
-    const all = Object.entries(by_label), wrong = all.filter(([, own]) => own.accuracy < 1).sort(([, a], [, b]) => a.accuracy - b.accuracy);
-    const said = own => Object.entries(own.mistaken_for).map(([label, count]) => `${label} (${count})`).join(", ");
-    return [
-      heading("Labels that it still confuses"),
-      note(`${all.length - wrong.length} of ${all.length} labels are always right.`, wrong.length > MISTAKES_SHOWN && ` These are the ${MISTAKES_SHOWN} worst of the others.`),
-      wrong.length > 0 && html("div", { class: "wraps" }, table(["Label", "Right", "Taken for"],
-        wrong.slice(0, MISTAKES_SHOWN).map(([label, own]) => [label, `${whole(own.accuracy * own.samples)} of ${own.samples}`, said(own)]))),
     ];
   });
 }
