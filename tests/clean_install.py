@@ -1,4 +1,4 @@
-"""`make test-install`: install without extras into a new environment, and run the demo there.
+"""`make test-install`: install without extras into a new environment, and run `teach` there.
 
 It uses the standard library alone, and nothing of the checkout but the source and the pins.
 """
@@ -13,14 +13,16 @@ import venv
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
+TEACH = "teach --model HuggingFaceTB/SmolLM2-135M-Instruct --data arithmetic::count=40,difficulty=1"
 SHORTER = (
+    "prompt.max_tokens=24",
     "data.held_out=4",
-    "stages.library.seeds=16",
-    "stages.library.iterations=2",
-    "stages.before.limit=4",
-    "stages.rl.steps=1",
-    "stages.rl.batch=2",
-    "stages.after.limit=4",
+    "data.held_out_test=4",
+    'stages.race.guides=["examples", "none"]',
+    "stages.race.problems=6",
+    "stages.rounds.steps=1",
+    "stages.rounds.batch=8",
+    "stages.rounds.anchors=1",
 )
 # A command for each extra, and the package that its error has to name.
 NEED_AN_EXTRA = {
@@ -41,17 +43,18 @@ def install(source, programs):
         [source] = Path("dist").glob("*.whl")
     elif source == "git":
         source = f"git+{CHECKOUT.as_uri()}"
-    # Most modules are never imported, and compiling them all takes longer than the demo.
+    # Most modules are never imported, and compiling them all takes longer than the run.
     options = ["--no-compile", "--constraint", CHECKOUT / "requirements-dev.txt"]
     subprocess.run([*pip, "install", *options, source], check=True)
 
 
-def run_demo(stratagem):
+def teach(stratagem):
     assignments = [word for each in SHORTER for word in ("--set", each)]
-    subprocess.run([stratagem, "run", "demo", "--out", "run", *assignments], check=True)
+    subprocess.run([stratagem, *TEACH.split(), "--out", "run", *assignments], check=True)
     stages = json.loads(Path("run/summary.json").read_text("utf-8"))["stages"]
-    assert list(stages) == ["library", "before", "rl", "after"], list(stages)
-    assert '"kind":"rl","done":true' in Path("run/report.html").read_text("utf-8")
+    assert list(stages) == ["before", "race", "rounds", "after"], list(stages)
+    assert '"kind":"rounds","done":true' in Path("run/report.html").read_text("utf-8")
+    subprocess.run([stratagem, "library", "show", "starter"], check=True, capture_output=True)
 
 
 def check_extras(stratagem):
@@ -76,7 +79,7 @@ def main(source):
         venv.create("environment", with_pip=True)
         programs = Path("environment", "bin").resolve()
         install(source, programs)
-        run_demo(programs / "stratagem")
+        teach(programs / "stratagem")
         check_extras(programs / "stratagem")
     print(f"The install from {source} works.")
 

@@ -16,7 +16,7 @@ from stratagem.grids.grid import Arm, Grid
 from stratagem.methods.templaterl.library import Library
 from stratagem.runs.recipe import STAGE_KINDS, Recipe
 from stratagem.runs.resolve import resolve_recipe
-from stratagem.runs.shipped import shipped_recipes
+from stratagem.runs.shipped import list_recipes
 from stratagem.strategies import STRATEGIES
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -58,7 +58,7 @@ def test_the_manuals_method_trains(recipe, tmp_path, monkeypatch):
 
 def surface():
     """Every name that a user's program, command line or recipe may rely on."""
-    found = {f"strategy {name}" for name in STRATEGIES} | {f"recipe {n}" for n in shipped_recipes()}
+    found = {f"strategy {name}" for name in STRATEGIES} | {f"recipe {n}" for n in list_recipes()}
     for kind, config in {"recipe": Recipe, **STAGE_KINDS}.items():
         found |= {f"key {kind} {key}" for key in dotted_keys(config)}
     found |= {

@@ -14,7 +14,7 @@ from stratagem.cli.run import run as run_command
 from stratagem.core.errors import StratagemError
 from stratagem.models.devices import EngineConfig
 from stratagem.runs import disk, forecast, memory
-from stratagem.runs.disk import running_peaks
+from stratagem.runs.disk import find_disk_peaks
 from stratagem.runs.run import dry_run
 from tests.runs.test_choice_of_model import RL
 from tests.runs.test_plans import PROBLEMS
@@ -116,7 +116,7 @@ def test_peak_disk_counts_a_third_checkpoint_and_what_earlier_stages_left(e2c):
     last = {f"stages.{name}.keep": "last" for name in ("sft", "explore", "exploit")}
     kept = {key.replace("keep", "final_checkpoints"): 2 for key in last}
     for planned, left in ((e2c(**last, **kept), 28), (e2c(**last), 16)):
-        peak = running_peaks(planned.disk)["exploit"]
+        peak = find_disk_peaks(planned.disk)["exploit"]
         assert peak == pytest.approx((2 * left + 36) * PARAMETERS, rel=1e-3)
 
 
@@ -139,7 +139,7 @@ def test_a_run_that_rejects_its_models_stays_within_the_planned_disk(sayer, tmp_
     done = stratagem.run(recipe, tmp_path)["stages"]
     planned = dry_run(recipe, None, {}).disk
     assert [(each["kept"], each["steps"]) for each in done.values()] == [("start", 5)] * 2
-    assert max(sizes) == pytest.approx(running_peaks(planned)["second"], rel=0.03)
+    assert max(sizes) == pytest.approx(find_disk_peaks(planned)["second"], rel=0.03)
     assert weights_on_disk(tmp_path) == pytest.approx(2 * planned["first"].left, rel=0.03)
 
 

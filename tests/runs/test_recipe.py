@@ -4,14 +4,14 @@ from stratagem.core.errors import StratagemError
 from stratagem.runs.overrides import parse_assignments
 from stratagem.runs.resolve import resolve_recipe
 from stratagem.runs.run import dry_run
-from stratagem.runs.shipped import shipped_recipes
+from stratagem.runs.shipped import list_recipes
 
 
 def resolved(*assignments, name="demo"):
     return resolve_recipe(name, parse_assignments(assignments))[0]
 
 
-@pytest.mark.parametrize("name", shipped_recipes())
+@pytest.mark.parametrize("name", list_recipes())
 def test_a_resolved_recipe_reads_back_the_same(name, tmp_path):
     (tmp_path / "copy.toml").write_text(resolved(name=name).toml())
     assert resolved(name=tmp_path / "copy.toml").document() == resolved(name=name).document()

@@ -7,7 +7,7 @@ import stratagem
 from stratagem.core.files import read_toml
 from stratagem.core.formats import FORMAT
 from stratagem.runs.run import dry_run
-from stratagem.runs.shipped import shipped_recipes
+from stratagem.runs.shipped import list_recipes
 from tests.runs.test_plans import PROBLEMS, teacher
 from tests.stand_ins import ChatApi
 
@@ -27,9 +27,9 @@ REASONMED = [
 ]
 
 
-@pytest.mark.parametrize("name", shipped_recipes())
+@pytest.mark.parametrize("name", list_recipes())
 def test_a_shipped_recipe_runs(name, recipe, guesser, plan_recipe, plan_run, taught_run, tmp_path):
-    document = read_toml(shipped_recipes()[name], FORMAT)
+    document = read_toml(list_recipes()[name], FORMAT)
     overrides = {"model": str(plan_run) if document["model"].startswith("runs/") else guesser}
     overrides |= {"engine.sampler": "embedded", "prompt.max_tokens": 12, "prompt.answer_cue": None}
     overrides |= {"prompt.answer_stop": None, "prompt.answer_tokens": 4, "data.held_out": 4}

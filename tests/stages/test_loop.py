@@ -17,7 +17,7 @@ from stratagem.methods.templaterl.library import Library
 from stratagem.methods.templaterl.rollout import GuidanceConfig, TemplateRL
 from stratagem.models.devices import EngineConfig
 from stratagem.stages.base import StageContext
-from stratagem.stages.data_order import batch_for
+from stratagem.stages.data_order import draw_batch
 from stratagem.stages.rl_loop import RLConfig, RLLoop
 from stratagem.stages.validation import Validation, measure_accuracy
 from stratagem.verifiers import Grader
@@ -143,7 +143,7 @@ def test_steps_without_signal_are_counted_and_warned_of(tmp_path, caplog):
 
 
 def test_each_epoch_holds_every_problem_once_in_a_new_order():
-    order = [p.id for step in range(1, 6) for p in batch_for(PROBLEMS, 2, step, seed=0)]
+    order = [p.id for step in range(1, 6) for p in draw_batch(PROBLEMS, 2, step, seed=0)]
     assert sorted(order[:5]) == sorted(order[5:]) == [problem.id for problem in PROBLEMS]
     assert order[:5] != order[5:]
 

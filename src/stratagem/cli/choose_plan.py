@@ -62,13 +62,13 @@ def _edited(plan: str) -> str:
 
 
 def _edited_by_line(plan: str) -> str:
-    from stratagem.methods.e2c.steps import listed_steps, numbered
+    from stratagem.methods.e2c.steps import numbered, parse_steps
 
     _tell("Enter keeps a step, - removes it, and any other text replaces it.")
-    titles = listed_steps(plan) or plan.splitlines()
+    titles = parse_steps(plan) or plan.splitlines()
     steps = [_read(f"{number}. {title}\n> ") or title for number, title in enumerate(titles, 1)]
     steps += _typed("Add steps").splitlines()
-    return numbered((listed_steps(step) or [step])[0] for step in steps if step != "-")
+    return numbered((parse_steps(step) or [step])[0] for step in steps if step != "-")
 
 
 def _typed(invitation: str = "Write the steps") -> str:

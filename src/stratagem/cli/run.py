@@ -225,7 +225,7 @@ def _strategy(result: dict[str, Any]) -> str:
 
 def recipes(name: Annotated[str | None, typer.Argument(help="A recipe to print.")] = None) -> None:
     """List the shipped recipes, or print one to copy."""
-    from stratagem.runs.shipped import find_recipe, shipped_recipes
+    from stratagem.runs.shipped import find_recipe, list_recipes
 
     if name:
         return say(find_recipe(name).read_text("utf-8").rstrip())
@@ -233,6 +233,6 @@ def recipes(name: Annotated[str | None, typer.Argument(help="A recipe to print."
         ["recipe", "what it does"],
         (
             [shipped, path.read_text("utf-8").partition("\n")[0].removeprefix("# ")]
-            for shipped, path in shipped_recipes().items()
+            for shipped, path in list_recipes().items()
         ),
     )

@@ -15,7 +15,7 @@ from stratagem.evaluation.folder import EvaluationFolder
 from stratagem.evaluation.results import Sample
 from stratagem.evaluation.statistics import paired_test
 from stratagem.methods.e2c.planner import Plan
-from stratagem.methods.e2c.steps import listed_steps, normalised, numbered
+from stratagem.methods.e2c.steps import normalize_title, numbered, parse_steps
 from stratagem.methods.rollouts import roll_out
 from stratagem.strategies import Attempt, StrategyConfig, Tools
 from stratagem.verifiers.custom import verification
@@ -40,12 +40,12 @@ def corrupt_plan(plan: str) -> str:
         return word.capitalize() if found[0][0].isupper() else word
 
     changed = _WORD.sub(opposite, plan)
-    return changed if changed != plan else numbered(reversed(listed_steps(plan)[:-1]))
+    return changed if changed != plan else numbered(reversed(parse_steps(plan)[:-1]))
 
 
 def swap_plans(plans: Sequence[str], seed: int) -> list[str]:
     """For each plan, another problem's that reads differently, if there is one."""
-    random, forms = Random(seed), [normalised(plan) for plan in plans]
+    random, forms = Random(seed), [normalize_title(plan) for plan in plans]
     if len(set(forms)) < 2:
         return list(plans)
     found = []

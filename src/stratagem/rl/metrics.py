@@ -35,7 +35,7 @@ def summarize(rollout: Rollout, figures: dict[str, float]) -> Summary:
     )
 
 
-def rollout_metrics(groups: Sequence[Sequence[Summary]]) -> dict[str, Any]:
+def measure_rollouts(groups: Sequence[Sequence[Summary]]) -> dict[str, Any]:
     rollouts = [rollout for group in groups for rollout in group]
     sampled = [span for each in rollouts for span in each.sampled]
     hits = defaultdict(list)

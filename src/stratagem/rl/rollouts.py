@@ -18,12 +18,12 @@ async def sample_groups(
 ) -> list[Group]:
     """Sample `count` rollouts for each problem. Its key, its index in the batch, sets its seeds."""
     return await all_of(
-        sample_group(method, grader, problem, group_seeds(seed, slot, count))
+        sample_group(method, grader, problem, derive_group_seeds(seed, slot, count))
         for slot, problem in problems.items()
     )
 
 
-def group_seeds(seed: int, slot: int, count: int) -> list[int]:
+def derive_group_seeds(seed: int, slot: int, count: int) -> list[int]:
     return [derive_seed(seed, slot, number) for number in range(count)]
 
 

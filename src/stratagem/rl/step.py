@@ -21,7 +21,7 @@ from stratagem.rl.config import RolloutConfig
 from stratagem.rl.imitation import Demonstrations, imitate, teach_cue
 from stratagem.rl.lookahead import Lookahead, Place, Programs
 from stratagem.rl.rewards import Reward, assign_rewards
-from stratagem.rl.rollouts import Group, group_seeds, sample_group, sample_groups
+from stratagem.rl.rollouts import Group, derive_group_seeds, sample_group, sample_groups
 from stratagem.verifiers import Grader
 
 
@@ -146,7 +146,7 @@ class RLStep:
     def _groups_of(self, batch: Batch) -> Iterator[tuple[Place, Problem, list[int]]]:
         """This rank's groups, with their rollouts' seeds."""
         for slot in ranks.shard(range(len(batch.problems))):
-            seeds = group_seeds(derive_seed(*batch.seed), slot, self.config.rollouts)
+            seeds = derive_group_seeds(derive_seed(*batch.seed), slot, self.config.rollouts)
             yield Place(batch.seed[1], slot), batch.problems[slot], seeds
 
     def _sample_and_reward(self, sampling: Coroutine[Any, Any, list[Group]]) -> list[Group]:

@@ -10,7 +10,7 @@ from stratagem.core.files import checksum, real_path
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
 
 
-def folder_record(model: str, weights: str) -> dict[str, Any]:
+def describe_folder(model: str, weights: str) -> dict[str, Any]:
     """What summary.json keeps of a local `model`, whose weights lie in the folder `weights`."""
     if not (folder := Path(model).expanduser()).is_dir():
         return {}

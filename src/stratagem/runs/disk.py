@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from stratagem.core.errors import StratagemError
 from stratagem.models.devices import EngineConfig
-from stratagem.runs.memory import OPTIMISER_BYTES, parameters, samples, trained_parameters
+from stratagem.runs.memory import OPTIMISER_BYTES, count_trained_parameters, parameters, samples
 from stratagem.trainer.checkpoints import KEPT
 from stratagem.trainer.config import TrainConfig
 
@@ -20,9 +20,9 @@ class DiskUse(NamedTuple):
     """The most that is left once the stage has finished."""
 
 
-def disk_use(model: Any, stage: TrainConfig, engine: EngineConfig, items: int) -> DiskUse:
+def estimate_disk_use(model: Any, stage: TrainConfig, engine: EngineConfig, items: int) -> DiskUse:
     """Estimate the disk use of a training stage with `items` problems or examples."""
-    count, trained = parameters(model), trained_parameters(model, stage)
+    count, trained = parameters(model), count_trained_parameters(model, stage)
     checkpoint, saved = trained * OPTIMISER_BYTES, 4 * (count + trained * bool(stage.lora.rank))
     steps = -(-stage.draws(items) // stage.batch)
     validations = (
@@ -41,7 +41,7 @@ def disk_use(model: Any, stage: TrainConfig, engine: EngineConfig, items: int) -
     return DiskUse(peak, final * checkpoint + written)
 
 
-def running_peaks(uses: Mapping[str, DiskUse]) -> dict[str, float]:
+def find_disk_peaks(uses: Mapping[str, DiskUse]) -> dict[str, float]:
     """The most that the run folder holds during each stage."""
     peaks, earlier = {}, 0.0
     for name, use in uses.items():
@@ -53,7 +53,7 @@ def check_free_disk(folder: Path, uses: Mapping[str, DiskUse], done: Collection[
     """Refuse a run whose remaining stages would fill the disk."""
     remaining = {name: use for name, use in uses.items() if name not in done}
     written = sum(f.stat().st_size for n in remaining for f in (folder / n).rglob("*.safetensors"))
-    needed = max(running_peaks(remaining).values(), default=0) - written
+    needed = max(find_disk_peaks(remaining).values(), default=0) - written
     disk = shutil.disk_usage(next(filter(Path.exists, (folder, *folder.absolute().parents))))
     # Some network file systems report no size at all.
     if disk.total and needed > disk.free:

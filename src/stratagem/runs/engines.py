@@ -30,7 +30,7 @@ from stratagem.models.loading import (
     stored_dtype,
     weights_fingerprint,
 )
-from stratagem.runs.memory import HELPER_SHARE, fit_cache, held_beside, parameters
+from stratagem.runs.memory import HELPER_SHARE, estimate_held_bytes, fit_cache, parameters
 from stratagem.runs.origin import Origin, find_origin
 from stratagem.stages.base import LoadedModel
 from stratagem.trainer.logprob_model import LogprobModel
@@ -124,7 +124,7 @@ def load_engine(
 
         identify(own, own.dtype)
         return LoadedModel(name, embedded, prompter, conditions, concurrency, take_up_changes, own)
-    config = fit_cache(config, held_beside(name, config) if held is None else held)
+    config = fit_cache(config, estimate_held_bytes(name, config) if held is None else held)
     if config.sampler == "embedded":
         config = _fit_cpu(name, config)
         identify(model := load_model(name, config), config.torch_dtype())

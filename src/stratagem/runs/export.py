@@ -27,7 +27,7 @@ from stratagem.models.loading import (
     stored_dtype,
 )
 from stratagem.runs.engines import Models
-from stratagem.runs.exports.card import model_card
+from stratagem.runs.exports.card import write_card
 from stratagem.runs.exports.files import copy_base_files, write_library, write_prompt_files
 from stratagem.runs.exports.measure import measure_export
 from stratagem.runs.folder import RunFolder
@@ -99,7 +99,7 @@ def export(
             folder / EXPORT_FILE,
             {"format": FORMAT, "prompt": prompt, **use, "dtype": dtype, "measured": found},
         )
-        card = model_card(real_path(target).name, source, origin, adapter, dtype, found)
+        card = write_card(real_path(target).name, source, origin, adapter, dtype, found)
         write_text(folder / "README.md", card)
     return target
 

@@ -11,8 +11,8 @@ from stratagem.core.problem import Problem
 from stratagem.models.devices import EngineConfig, device_bytes, dtype_name
 from stratagem.models.loading import empty_model
 from stratagem.runs.datasets import Datasets
-from stratagem.runs.disk import DiskUse, disk_use, gigabytes, running_peaks
-from stratagem.runs.memory import Estimate, estimate, helper_bytes, room
+from stratagem.runs.disk import DiskUse, estimate_disk_use, find_disk_peaks, gigabytes
+from stratagem.runs.memory import Estimate, estimate, estimate_helper_bytes, room
 from stratagem.runs.origin import Origin, find_origin
 from stratagem.runs.recipe import Recipe
 from stratagem.stages.base import Needs
@@ -85,7 +85,7 @@ class Forecast:
         return most + stage.most_validation_tokens(prompt, steps, len(held.get(name, ())))
 
     def describe(self) -> list[str]:
-        lines, peaks = [f"Planned for {self.cluster}."], running_peaks(self.disk)
+        lines, peaks = [f"Planned for {self.cluster}."], find_disk_peaks(self.disk)
         for name, needed in self.memory.items():
             most = self.tokens(name)
             tokens = "" if most is None else f", at most {most:,} tokens sampled"
@@ -123,7 +123,7 @@ class Forecast:
             return Estimate()
         if isinstance(needs.model, str):
             origin, engine = find_origin(needs.model), engine.but(sampler="embedded")
-        helpers = helper_bytes(needs.helpers, engine, capacity)
+        helpers = estimate_helper_bytes(needs.helpers, engine, capacity)
         if origin.endpoint:
             return Estimate(helpers=helpers)
         return estimate(
@@ -141,7 +141,7 @@ class Forecast:
         if not (stage := self.recipe.training.get(name)):
             return DiskUse()
         model = self._model(self.origin.weights)
-        return disk_use(model, stage, self._engine, len(self._problems(name)))
+        return estimate_disk_use(model, stage, self._engine, len(self._problems(name)))
 
     def _problems(self, name: str) -> Sequence[Problem]:
         """A stage's problems. Each problem of an earlier stage is taken to give one example."""

@@ -20,8 +20,8 @@ from stratagem.methods.templaterl.changes import add_mined
 from stratagem.methods.templaterl.library import STARTER
 from stratagem.methods.templaterl.library_file import (
     check_free,
-    library_text,
     parse_library,
+    read_library_text,
     save_library,
 )
 from stratagem.methods.templaterl.library_updater import LibraryUpdater
@@ -83,7 +83,7 @@ def update_library(
     Returns how many were mined, and how many templates are new."""
     check_free(out, file)
     settings = read_settings(_UpdateSettings, {}, overrides)
-    texts = [library_text(file)] if file else []
+    texts = [read_library_text(file)] if file else []
     library = parse_library(texts[0], file) if file else STARTER.but(templates=())
     if library.pcc == "model" and not model:
         raise StratagemError(f'{file} has pcc = "model", so a model has to count. Add --model.')

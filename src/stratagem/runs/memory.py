@@ -67,7 +67,7 @@ def parameters(model: Any) -> int:
     return sum(parameter.numel() for parameter in model.parameters())
 
 
-def trained_parameters(model: Any, stage: TrainConfig) -> int:
+def count_trained_parameters(model: Any, stage: TrainConfig) -> int:
     if not stage.lora.rank:
         return parameters(model)
     named = tuple(f".{name}.weight" for name in stage.lora.modules or () if name != "all-linear")
@@ -134,16 +134,22 @@ def fit_cache(engine: EngineConfig, held: float) -> EngineConfig:
     return engine.but(cache_gb=engine.cache_gb or free / 2**30)
 
 
-def held_beside(weights: str, engine: EngineConfig, helpers: Iterable[str | None] = ()) -> float:
+def estimate_held_bytes(
+    weights: str, engine: EngineConfig, helpers: Iterable[str | None] = ()
+) -> float:
     """What a GPU holds beside the cache of a model that is not being trained."""
     device = engine.torch_device()
     if device.type != "cuda":
         return 0
     own = 0 if engine.sampler == "vllm" else parameters(empty_model(weights, engine))
-    return own * engine.torch_dtype().itemsize + helper_bytes(helpers, engine, device_bytes(device))
+    return own * engine.torch_dtype().itemsize + estimate_helper_bytes(
+        helpers, engine, device_bytes(device)
+    )
 
 
-def helper_bytes(models: Iterable[str | None], engine: EngineConfig, capacity: float) -> float:
+def estimate_helper_bytes(
+    models: Iterable[str | None], engine: EngineConfig, capacity: float
+) -> float:
     """The weights and caches of the judges, mergers and miners that run in this process."""
     origins = (find_origin(model) for model in set(models) if model)
     cache = engine.cache_gb * 2**30 if engine.cache_gb else HELPER_SHARE * capacity
@@ -159,7 +165,7 @@ def _training(
 ) -> Estimate:
     config, count = model.config.get_text_config(), parameters(model)
     layers = [parameters(block) for block in blocks(model)] or [count]
-    trained = trained_parameters(model, stage)
+    trained = count_trained_parameters(model, stage)
     if stage.lora.rank:
         frozen = count * (4 if devices > 1 else width)
     else:

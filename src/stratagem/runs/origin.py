@@ -20,7 +20,7 @@ from stratagem.engines.endpoint import EndpointConfig, EndpointPrompter
 from stratagem.models.devices import EngineConfig
 from stratagem.models.hub import commit_of, current_commit, is_hub_id, pinned
 from stratagem.models.loading import EXPORT_FILE, load_prompter, make_prompter
-from stratagem.runs.base_model import check_weights, find_folder, folder_record
+from stratagem.runs.base_model import check_weights, describe_folder, find_folder
 from stratagem.runs.folder import RunFolder, may_train
 from stratagem.runs.sources import is_own_task
 from stratagem.stages.base import IN_MEMORY
@@ -129,7 +129,7 @@ def locate_origin(origin: Origin, model: str, run: RunFolder | None) -> Origin:
 
 def record_for_run(origin: Origin, model: str, run: RunFolder) -> dict[str, Any]:
     """What identifies a local model. Raises if the run's work so far rests on other weights."""
-    record = folder_record(str(_elsewhere(model, run) or model), origin.weights)
+    record = describe_folder(str(_elsewhere(model, run) or model), origin.weights)
     if run.has_work():
         check_weights(run.path, run.summary(), origin.weights, record.get("model_checksums"))
     return record

@@ -47,7 +47,7 @@ def warn_of_starter() -> None:
     )
 
 
-def missing_scorer(subject: str) -> StratagemError:
+def explain_missing_scorer(subject: str) -> StratagemError:
     return StratagemError(
         f"{subject} needs a learned scorer, and the model has none. Add a stage with "
         'kind = "scorer" after the last training stage of its recipe, and run that again.'
@@ -64,7 +64,7 @@ def _check_needs(
         raise StratagemError(f"The stage '{name}' {cause}. Set model to a hub id or a folder.")
     for missing in sorted(needs.takes - made):
         if missing == "scorer":
-            raise missing_scorer(f"The stage '{name}'")
+            raise explain_missing_scorer(f"The stage '{name}'")
         raise StratagemError(f"The stage '{name}' takes {missing}. Put one that makes it first.")
     reads_train = "data" in needs.data and needs.data["data"].source is None
     for split in filter(None, [needs.split, "train" if reads_train else None]):

@@ -6,13 +6,13 @@ from pathlib import Path
 from stratagem.core.errors import StratagemError, suggest
 
 
-def shipped_recipes() -> dict[str, Path]:
+def list_recipes() -> dict[str, Path]:
     folder = Path(str(files("stratagem") / "recipes"))
     return {path.stem: path for path in sorted(folder.glob("*.toml"), key=lambda path: path.stem)}
 
 
 def find_recipe(name: str | Path) -> Path:
-    shipped = shipped_recipes()
+    shipped = list_recipes()
     if Path(name).is_file():
         return Path(name)
     if str(name) in shipped:

@@ -30,9 +30,9 @@ from stratagem.models.devices import out_of_memory_explained
 from stratagem.models.encoder import Encoder
 from stratagem.runs.engines import Models, check_engine
 from stratagem.runs.folder import RunFolder
-from stratagem.runs.memory import held_beside
+from stratagem.runs.memory import estimate_held_bytes
 from stratagem.runs.origin import find_origin
-from stratagem.runs.preflight import missing_scorer, warn_of_starter
+from stratagem.runs.preflight import explain_missing_scorer, warn_of_starter
 from stratagem.runs.settings import ModelSettings, read_settings
 from stratagem.runs.sources import Sources, check_images
 from stratagem.stages import evaluation
@@ -158,7 +158,7 @@ class Solver:
         settings, origin, held = self._settings, self._origin, 0.0
         if not origin.endpoint and origin.model is None:
             helpers = (settings.judge, settings.merger, settings.miner)
-            held = held_beside(origin.weights, settings.engine, helpers)
+            held = estimate_held_bytes(origin.weights, settings.engine, helpers)
         return Models(origin, self._prompter, settings.engine, settings.seed, held)
 
     @cached_property
@@ -170,7 +170,7 @@ class Solver:
         settings = self._settings
         encoder = Encoder(settings.encoder, str(settings.engine.torch_device()))
         given = encoder, self._grader, self._library, self._origin.scorer
-        return evaluation.strategy_tools(self._model, self._models, settings, *given)
+        return evaluation.load_strategy_tools(self._model, self._models, settings, *given)
 
     @cached_property
     def _scores_plans(self) -> bool:
@@ -182,7 +182,7 @@ class Solver:
             warn_of_starter()
             self._warned = True
         if config.needs_scorer and not self._origin.scorer:
-            raise missing_scorer("This strategy")
+            raise explain_missing_scorer("This strategy")
         return config
 
     def _setting(self, strategy: str | None, budget: int | None, **named: Any) -> Setting:

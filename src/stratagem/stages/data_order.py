@@ -10,7 +10,7 @@ from stratagem.core.seeds import derive_seed
 T = TypeVar("T")
 
 
-def batch_for(items: Sequence[T], size: int, step: int, seed: int) -> list[T]:
+def draw_batch(items: Sequence[T], size: int, step: int, seed: int) -> list[T]:
     """The batch of a step, counted from 1. The items are shuffled again for each epoch."""
     places = (divmod(draw, len(items)) for draw in range((step - 1) * size, step * size))
     return [items[_shuffle(len(items), epoch, seed)[at]] for epoch, at in places]

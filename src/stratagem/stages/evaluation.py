@@ -63,7 +63,9 @@ class EvalStage(Stage, EvalConfig):
         encoder = Encoder(self.encoder, str(context.engine.torch_device()))
         models, scorer = inputs.model, inputs.scorer if self.needs_scorer else None
         with models.load() as model:
-            tools = strategy_tools(model, models, self, encoder, context.grader, library, scorer)
+            tools = load_strategy_tools(
+                model, models, self, encoder, context.grader, library, scorer
+            )
             results = evaluate(
                 model, inputs.problems, self, tools, context.seed, context.folder, inputs.seen
             )
@@ -78,7 +80,7 @@ class EvalStage(Stage, EvalConfig):
         )
 
 
-def strategy_tools(
+def load_strategy_tools(
     model: LoadedModel,
     models: ModelLoader,
     config: StrategyConfig,

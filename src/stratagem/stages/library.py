@@ -14,7 +14,7 @@ from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.tasks import run_sync
 from stratagem.methods.templaterl.build import LibraryBuilder
 from stratagem.methods.templaterl.library import Library
-from stratagem.methods.templaterl.library_file import library_text, load_library, save_library
+from stratagem.methods.templaterl.library_file import load_library, read_library_text, save_library
 from stratagem.methods.templaterl.library_watcher import adopted_copy
 from stratagem.methods.templaterl.replay import spans_folder
 from stratagem.methods.templaterl.retrieval import MOST_RETRIEVAL_TOKENS
@@ -113,4 +113,4 @@ def read_search_rollouts(inputs: Artifacts, prompter: Prompter) -> list[dict[str
 def copy_library(source: Path, out: Path) -> None:
     """Copy a library into the run as text, which keeps its comments."""
     for copy in (adopted_copy(out), out):
-        write_text(copy, library_text(source))
+        write_text(copy, read_library_text(source))

@@ -23,7 +23,7 @@ from stratagem.evaluation.selection import choose_checkpoint, count_stalled, has
 from stratagem.methods.writer import Writer
 from stratagem.models.loading import load_model, read_model
 from stratagem.stages.base import Results, StageContext
-from stratagem.stages.data_order import batch_for
+from stratagem.stages.data_order import draw_batch
 from stratagem.stages.monitors import CannotLearn, Decision, Monitor
 from stratagem.stages.signals import Stop, Stopped
 from stratagem.stages.trackers import Trackers
@@ -105,7 +105,7 @@ class Loop(ABC):
     def batch(self, step: int) -> list[Any]:
         """The items of a step. The last may have fewer."""
         size = self.config.batch
-        items = batch_for(self.items, size, step, self.context.seed)
+        items = draw_batch(self.items, size, step, self.context.seed)
         return items[: self.draws - (step - 1) * size]
 
     @abstractmethod

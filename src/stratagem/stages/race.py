@@ -36,7 +36,7 @@ from stratagem.stages.base import (
     Stage,
     StageContext,
 )
-from stratagem.stages.data_order import batch_for
+from stratagem.stages.data_order import draw_batch
 from stratagem.stages.sft import SFTStage
 from stratagem.teaching.guides import (
     BUILT_IN,
@@ -135,7 +135,7 @@ class _Race:
 
     def run(self) -> GuideFile:
         given = self.inputs.problems["data"]
-        problems = batch_for(given, len(given), 1, derive_seed(self.context.seed, "race"))
+        problems = draw_batch(given, len(given), 1, derive_seed(self.context.seed, "race"))
         typical = find_kinds(problems)
         self.kinds = sort_into_kinds(problems, typical)
         # A kind's first problems are raced on. Its examples come from its last.

@@ -22,13 +22,13 @@ from stratagem.rl.collapse import find_collapse
 from stratagem.rl.config import RolloutConfig
 from stratagem.rl.imitation import Demonstrations
 from stratagem.rl.lookahead import Lookahead
-from stratagem.rl.metrics import rollout_metrics, summarize
+from stratagem.rl.metrics import measure_rollouts, summarize
 from stratagem.rl.rewards import load_rewards
 from stratagem.rl.rollouts import Group
 from stratagem.rl.step import Batch, RLStep
 from stratagem.stages.base import Results, StageContext
 from stratagem.stages.budgeted_loop import BudgetConfig, BudgetedLoop
-from stratagem.stages.data_order import batch_for
+from stratagem.stages.data_order import draw_batch
 from stratagem.stages.monitors import NoReward, NoSignal, RewardCollapse
 from stratagem.trainer.config import PPOConfig
 from stratagem.trainer.losses import Normalizer
@@ -92,7 +92,9 @@ class RLLoop(BudgetedLoop):
     def step(self, batch: Sequence[Problem], step: int, lr: float) -> tuple[Metrics, list[Metrics]]:
         config, seed, before = self.config, self.context.seed, self.count_tokens()
         turns = range((step - 1) * config.resample + 1, step * config.resample + 1)
-        spares = [batch_for(self.items, config.batch, n, derive_seed(seed, "spare")) for n in turns]
+        spares = [
+            draw_batch(self.items, config.batch, n, derive_seed(seed, "spare")) for n in turns
+        ]
         ahead = range(step + 1, min(step + config.staleness, self.steps) + 1)
         later = [Batch(self.batch(n), (seed, n)) for n in ahead]
         self.rl_step.timer.seconds.clear()
@@ -158,7 +160,7 @@ class RLLoop(BudgetedLoop):
         with_signal, resampled = map(sum, zip(*ranks.gather_in_order(own), strict=True))
         # Resampled groups are selected by their rewards, and would bias the metrics.
         summaries = [[summarize(r, measure_plan(r.trajectory)) for r in group] for group in first]
-        return rollout_metrics(ranks.gather_in_order(summaries)) | {
+        return measure_rollouts(ranks.gather_in_order(summaries)) | {
             "no_signal": 1 - with_signal / len(groups),
             "resampled": resampled / len(groups),
         }

@@ -29,7 +29,7 @@ from stratagem.methods.writer import Writer
 from stratagem.rl.imitation import imitate
 from stratagem.stages.base import Artifact, Artifacts, Data, Needs, StageContext
 from stratagem.stages.budgeted_loop import BudgetConfig, BudgetedLoop
-from stratagem.stages.data_order import batch_for
+from stratagem.stages.data_order import draw_batch
 from stratagem.stages.loop import Loop, load_for_training
 from stratagem.stages.training import TrainingStage
 from stratagem.teaching.anchors import choose_anchors
@@ -137,7 +137,7 @@ class RoundsLoop(BudgetedLoop):
             self.curriculum.credit(kind, len(given))
         self._remember(each for own in records for each in own)
         count = round(self.config.anchor_share * self.config.batch)
-        lessons += batch_for(anchors, count, step, self.context.seed) if anchors else []
+        lessons += draw_batch(anchors, count, step, self.context.seed) if anchors else []
         Random(seed).shuffle(lessons)
         self.curriculum.learn(
             [_outcome(kind, own) for (kind, _), own in zip(batch, records, strict=True)]

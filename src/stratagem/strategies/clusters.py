@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stratagem.methods.e2c.planner import Plan
-from stratagem.methods.e2c.steps import normalised
+from stratagem.methods.e2c.steps import normalize_title
 from stratagem.methods.templaterl.retrieval import Embedder
 
 
@@ -18,8 +18,8 @@ class Distinct(NamedTuple):
 
 def distinct(plans: Sequence[Plan]) -> list[Distinct]:
     """Deduplicate plans: the commonest first, and otherwise in the order of sampling."""
-    first = {normalised(plan.text): plan for plan in reversed(plans)}
-    counts = Counter(normalised(plan.text) for plan in plans)
+    first = {normalize_title(plan.text): plan for plan in reversed(plans)}
+    counts = Counter(normalize_title(plan.text) for plan in plans)
     return [Distinct(first[text], copies) for text, copies in counts.most_common()]
 
 

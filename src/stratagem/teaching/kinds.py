@@ -9,7 +9,7 @@ import numpy as np
 
 from stratagem.core.problem import Problem
 from stratagem.methods.templaterl.library import ANY_KIND
-from stratagem.methods.templaterl.retrieval import shortened
+from stratagem.methods.templaterl.retrieval import shorten_question
 
 MOST_KINDS = 16
 _FEWEST_IN_A_KIND = 12
@@ -29,7 +29,7 @@ def find_kinds(problems: Sequence[Problem]) -> dict[str, tuple[str, ...]]:
     if len(clusters) < 2:
         return {ANY_KIND: ()}
     return {
-        f"cluster-{number}": tuple(map(shortened, own[:: -(-len(own) // _QUESTIONS_KEPT)]))
+        f"cluster-{number}": tuple(map(shorten_question, own[:: -(-len(own) // _QUESTIONS_KEPT)]))
         for number, own in enumerate(clusters, 1)
     }
 
@@ -87,4 +87,4 @@ def _embed(texts: Sequence[str]) -> Any:
 
 
 def _without_numbers(text: str) -> str:
-    return re.sub(r"\d", "0", shortened(text))
+    return re.sub(r"\d", "0", shorten_question(text))

@@ -1,7 +1,7 @@
 import pytest
 
-from stratagem.methods.e2c.format import missing_boundary, parse
-from stratagem.methods.e2c.steps import as_plan, listed_steps, overlap
+from stratagem.methods.e2c.format import find_missing_boundary, parse
+from stratagem.methods.e2c.steps import as_plan, overlap, parse_steps
 
 PLAN, WORK = "1. Add them.\n2. Halve it.", "1. Add them.\n2 + 4 = 6\n2. Halve it.\n\\boxed{3}"
 
@@ -72,7 +72,7 @@ def test_titles_match_under_any_case_markup_and_punctuation(line):
     ],
 )
 def test_a_number_at_the_start_of_a_line_is_not_always_a_step(line):
-    assert listed_steps(line) == []
+    assert parse_steps(line) == []
 
 
 def test_titles_match_one_to_one_over_the_longer_list():
@@ -91,4 +91,4 @@ def test_a_persons_plan_is_numbered_for_them():
 )
 def test_the_execution_is_opened_exactly_once(end):
     begun = f"<EXPLORATION>{PLAN}{end}"
-    assert parse(f"{begun}{missing_boundary(begun)}{WORK}</EXECUTION>").well_formed
+    assert parse(f"{begun}{find_missing_boundary(begun)}{WORK}</EXECUTION>").well_formed

@@ -14,7 +14,7 @@ from stratagem.core.plan_tags import (
 from stratagem.core.problem import Problem
 from stratagem.core.prompts import has_own_form
 from stratagem.core.trajectory import Trajectory
-from stratagem.methods.e2c.steps import listed_steps, overlap
+from stratagem.methods.e2c.steps import overlap, parse_steps
 from stratagem.verifiers import extract, extract_answer
 from stratagem.verifiers.extraction.thoughts import without_thought
 
@@ -39,7 +39,7 @@ class Sections:
     @property
     def well_formed(self) -> bool:
         """Whether there is a numbered plan, and then an execution that gives an answer."""
-        if self.execution is None or not (self.tags_in_order and listed_steps(self.plan)):
+        if self.execution is None or not (self.tags_in_order and parse_steps(self.plan)):
             return False
         if self.problem and has_own_form(self.problem):
             return extract(self.problem, self.execution, False) is not None
@@ -55,8 +55,8 @@ def parse(response: str) -> Sections:
     response = without_thought(response)
     in_order = bool(_PROPER.fullmatch(response))
     plan, *rest = _BOUNDARY.split(response, maxsplit=1)
-    plan = without_tags(plan.partition(OPEN_PLAN)[2] if OPEN_PLAN in plan else plan)
-    execution = without_tags(rest[0].partition(CLOSE_EXECUTION)[0]) if rest else None
+    plan = strip_tags(plan.partition(OPEN_PLAN)[2] if OPEN_PLAN in plan else plan)
+    execution = strip_tags(rest[0].partition(CLOSE_EXECUTION)[0]) if rest else None
     return Sections(plan, execution, in_order)
 
 
@@ -74,11 +74,11 @@ def own_reply(trajectory: Trajectory) -> str:
     return without_thought(trajectory.reply.removeprefix("" if has_tags(prefill) else prefill))
 
 
-def without_tags(text: str) -> str:
+def strip_tags(text: str) -> str:
     return ANY_TAG.sub("", text).strip()
 
 
-def missing_boundary(response: str) -> str:
+def find_missing_boundary(response: str) -> str:
     """What has to follow a plan to open its execution. The token that ends one tag may also hold
     the start of the next."""
     if OPEN_EXECUTION in response:

@@ -15,8 +15,8 @@ from stratagem.core.plan_tags import (
 )
 from stratagem.core.problem import Problem
 from stratagem.core.trajectory import Messages, Role, Trajectory
-from stratagem.methods.e2c.format import missing_boundary, sections
-from stratagem.methods.e2c.steps import listed_steps, numbered
+from stratagem.methods.e2c.format import find_missing_boundary, sections
+from stratagem.methods.e2c.steps import numbered, parse_steps
 from stratagem.methods.writer import Writer
 
 
@@ -58,10 +58,10 @@ class Planner:
         role: Role = "plan",
     ) -> Plan:
         """Prompt for a plan, and keep only the numbered lines of the reply."""
-        reply = await self.listed_reply(problem, messages, seed, max_tokens, role)
-        return Plan(numbered(listed_steps(sections(reply).plan)))
+        reply = await self.sample_list(problem, messages, seed, max_tokens, role)
+        return Plan(numbered(parse_steps(sections(reply).plan)))
 
-    async def listed_reply(
+    async def sample_list(
         self, problem: Problem, messages: Messages, seed: int, max_tokens: int | None, role: Role
     ) -> Trajectory:
         """Sample a reply, prefilled with "1." where the model supports prefill. Only an execution
@@ -86,12 +86,12 @@ class Planner:
             writer = writer.at(self.execution_temperature)
         if not knows_plans(prompter):
             asked = prompter.request_answer("execute", problem, plan=plan.text)
-            done = await Planner(writer).listed_reply(problem, asked, seed, None, "execution")
+            done = await Planner(writer).sample_list(problem, asked, seed, None, "execution")
             return await writer.finish(replace(done, plan=plan.text), seed)
         so_far = plan.draft or self.open(problem).extended(
             prompter.inject(plan.text + CLOSE_PLAN, "plan")
         )
-        if boundary := missing_boundary(so_far.response):
+        if boundary := find_missing_boundary(so_far.response):
             so_far = so_far.extended(prompter.inject(boundary, "cue"))
         done = await writer.step(so_far, seed, stop=(CLOSE_EXECUTION,), role="execution")
         return await writer.finish(done, seed)

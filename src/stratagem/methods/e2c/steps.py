@@ -14,7 +14,7 @@ _CALCULATION = re.compile(r"\\boxed|=\s*[-$\\(]*\d")
 _LATEX_COMMAND = re.compile(r"\\(?:text\w*|math\w+|emph)")
 
 
-def listed_steps(text: str) -> list[str]:
+def parse_steps(text: str) -> list[str]:
     """The title of each numbered line."""
     lines = (_NUMBERED.fullmatch(line) for line in text.splitlines())
     titles = (found[1].strip(" \t*_") for found in lines if found)
@@ -31,12 +31,12 @@ def numbered(titles: Iterable[str]) -> str:
 
 def as_plan(text: str) -> str:
     """Number a user's bullets or plain lines, as the model was trained on numbered plans."""
-    if listed_steps(text):
+    if parse_steps(text):
         return text.strip()
     return numbered(_BULLET.sub("", line, 1).strip() for line in text.splitlines() if line.strip())
 
 
-def normalised(text: str) -> str:
+def normalize_title(text: str) -> str:
     """`text` without case, markup and punctuation."""
     return " ".join(
         re.findall(r"[^\W_]+|[+=/^<>]|(?<= )[-*](?= )", _LATEX_COMMAND.sub("", text).casefold())
@@ -46,17 +46,17 @@ def normalised(text: str) -> str:
 def overlap(plan: str, execution: str) -> float:
     """Plan adherence: step titles matched one to one, over the larger number of steps. An
     execution's title may run on into its work, after a colon, a full stop or the end of bold."""
-    wanted, lines = [normalised(title) for title in listed_steps(plan)], listed_steps(execution)
+    wanted, lines = [normalize_title(title) for title in parse_steps(plan)], parse_steps(execution)
     most = max(len(wanted), len(lines))
     unmatched = []
     for line in lines:
-        if normalised(line) in wanted:
-            wanted.remove(normalised(line))
+        if normalize_title(line) in wanted:
+            wanted.remove(normalize_title(line))
         else:
             unmatched.append(line)
     matched = len(lines) - len(unmatched)
     for line in unmatched:
-        headings = [normalised(line[: end.start()]) for end in _HEADING_END.finditer(line)]
+        headings = [normalize_title(line[: end.start()]) for end in _HEADING_END.finditer(line)]
         if heading := next((each for each in reversed(headings) if each in wanted), None):
             wanted.remove(heading)
             matched += 1

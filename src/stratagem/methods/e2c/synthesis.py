@@ -15,9 +15,9 @@ from stratagem.core.sampler import Meter
 from stratagem.core.seeds import derive_seed
 from stratagem.core.trajectory import Messages
 from stratagem.methods.e2c.examples import PlanExample
-from stratagem.methods.e2c.format import own_reply, without_tags
+from stratagem.methods.e2c.format import own_reply, strip_tags
 from stratagem.methods.e2c.planner import Plan, Planner
-from stratagem.methods.e2c.steps import has_calculation, listed_steps, numbered, overlap
+from stratagem.methods.e2c.steps import has_calculation, numbered, overlap, parse_steps
 from stratagem.methods.plain import Plain
 from stratagem.methods.solutions import add_box, worked_solution
 from stratagem.methods.writer import Writer
@@ -136,13 +136,13 @@ class Synthesis:
             chain = await Plain(writer).rollout(self.problem.blind(), 0, self._seed("solution"))
             # A reply that is only a cued answer shows no work, so the thought has to.
             cued = chain.spans[-1].role == "answer"
-            self.solution = without_tags(chain.work if cued else chain.reply)
-            await self._verify(without_tags(chain.reply), chain.cut_off, "wrong_solution")
+            self.solution = strip_tags(chain.work if cued else chain.reply)
+            await self._verify(strip_tags(chain.reply), chain.cut_off, "wrong_solution")
         if not self.solution:
             raise _Dropped("no_solution")
 
     async def _distill(self, writer: Writer) -> None:
-        reply = await Planner(writer).listed_reply(
+        reply = await Planner(writer).sample_list(
             self.problem.blind(),
             self._request(writer.prompter),
             self._seed("plan"),
@@ -150,7 +150,7 @@ class Synthesis:
             "plan",
         )
         # "Find the cost: 4 * 3 = 12" is a good step with its working attached.
-        self.plan = numbered(_WORKING.sub(".", title) for title in listed_steps(own_reply(reply)))
+        self.plan = numbered(_WORKING.sub(".", title) for title in parse_steps(own_reply(reply)))
         if reply.truncated or reply.cut_off:
             raise _Dropped("plan_too_long")
 
@@ -169,7 +169,7 @@ class Synthesis:
         return prompter.in_chat(problem, [{"role": "user", "content": text}])
 
     def _check_plan(self) -> None:
-        titles, config = listed_steps(self.plan), self.config
+        titles, config = parse_steps(self.plan), self.config
         if not titles or has_tags(self.plan):
             raise _Dropped("empty_plan")
         steps, words = (5, 14) if config.mode == "plans_only" else (len(titles), len(self.plan))

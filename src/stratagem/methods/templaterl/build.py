@@ -26,7 +26,7 @@ from stratagem.methods.templaterl.library import (
 from stratagem.methods.templaterl.mcts import MCTS
 from stratagem.methods.templaterl.pcc import PCCEstimator
 from stratagem.methods.templaterl.replay import replaying
-from stratagem.methods.templaterl.retrieval import shortened
+from stratagem.methods.templaterl.retrieval import shorten_question
 from stratagem.methods.templaterl.search_config import SearchConfig
 from stratagem.methods.writer import Writer
 from stratagem.verifiers import Grader
@@ -150,7 +150,7 @@ def _merge(actions: tuple[str, ...], traces: list[dict[str, Any]]) -> Template:
         subquestions=round(fmean(trace["subquestions"] for trace in traces), 3),
         origin="search",
         support=len(traces),
-        questions=tuple(shortened(trace["question"]) for trace in traces[:MOST_QUESTIONS]),
+        questions=tuple(shorten_question(trace["question"]) for trace in traces[:MOST_QUESTIONS]),
         reward=round(fmean(trace["reward"] for trace in traces), 3),
         example=SolvedExample(**{key: surest[key] for key in SolvedExample.model_fields}),
     )

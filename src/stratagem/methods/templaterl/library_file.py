@@ -26,7 +26,7 @@ _STRING = re.compile(
 )
 
 
-def library_text(path: Path) -> str:
+def read_library_text(path: Path) -> str:
     """Read a library's TOML from a file, a run folder, or `starter` for the shipped one."""
     if str(path) == "starter" and not path.exists():
         return as_text(STARTER)
@@ -34,7 +34,7 @@ def library_text(path: Path) -> str:
 
 
 def load_library(path: Path) -> Library:
-    return parse_library(library_text(path), path)
+    return parse_library(read_library_text(path), path)
 
 
 def parse_library(text: str, place: object) -> Library:
@@ -50,7 +50,7 @@ def save_library(library: Library, path: Path, *sources: str) -> None:
 def merge_libraries(first: Path, second: Path, out: Path) -> dict[str, str]:
     """Merge two library files into `out`. Returns the second's renamed actions."""
     check_free(out, first, second)
-    texts = [library_text(first), library_text(second)]
+    texts = [read_library_text(first), read_library_text(second)]
     library, renamed = merge(*map(parse_library, texts, (first, second)))
     save_library(library, out, *texts)
     return renamed

@@ -7,7 +7,7 @@ from stratagem.methods.templaterl import mining
 from stratagem.methods.templaterl.changes import Observation, add_mined, record_outcomes
 from stratagem.methods.templaterl.library import Library, Provenance
 from stratagem.methods.templaterl.pcc import PCCEstimator
-from stratagem.methods.templaterl.retrieval import RetrievalConfig, shortened
+from stratagem.methods.templaterl.retrieval import RetrievalConfig, shorten_question
 from stratagem.methods.writer import Writer, final_answer
 
 _LONGEST_EXAMPLE = 4000
@@ -33,7 +33,7 @@ class LibraryUpdater:
                 seen["unparsed"] = mined is None
             seen["mined"] = mined = mined or mining.by_keywords(actions, trajectory)
             seen["subquestions"] = await self.pcc.of(problem, writer, "subquestions")
-            seen["question"] = shortened(problem.question)
+            seen["question"] = shorten_question(problem.question)
             is_new = all(template.actions != mined for template in self.library.templates)
             if is_new and len(trajectory.response) <= _LONGEST_EXAMPLE:
                 answer = final_answer(trajectory) or ""

@@ -10,7 +10,7 @@ from stratagem.core.errors import StratagemError
 from stratagem.core.files import write_text
 from stratagem.methods.templaterl.changes import apply_edit
 from stratagem.methods.templaterl.library import Library
-from stratagem.methods.templaterl.library_file import as_text, library_text, parse_library
+from stratagem.methods.templaterl.library_file import as_text, parse_library, read_library_text
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class LibraryFileWatcher:
             if text == before or text == self._broken.get(name, before):
                 continue
             try:
-                after = parse_library(library_text(path) if text is None else text, path)
+                after = parse_library(read_library_text(path) if text is None else text, path)
             except (StratagemError, OSError) as error:
                 logger.warning("%s Training goes on with the last good library.", error)
                 self._broken[name] = text
@@ -80,12 +80,12 @@ class LibraryFileWatcher:
 def _read(path: Path) -> str | None:
     """The file's text; None if it is missing, or is not text."""
     with suppress(StratagemError, OSError):
-        return library_text(path)
+        return read_library_text(path)
     return None
 
 
 def _read_valid(path: Path) -> str | None:
     with suppress(StratagemError, OSError):
-        parse_library(text := library_text(path), path)
+        parse_library(text := read_library_text(path), path)
         return text
     return None

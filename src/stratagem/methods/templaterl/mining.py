@@ -8,7 +8,7 @@ from stratagem.core.plan_tags import has_tags
 from stratagem.core.trajectory import Trajectory
 from stratagem.core.wording import request
 from stratagem.methods.e2c.format import sections
-from stratagem.methods.e2c.steps import listed_steps
+from stratagem.methods.e2c.steps import parse_steps
 from stratagem.methods.templaterl.actions import Action, allowed_next
 from stratagem.methods.writer import Writer
 
@@ -29,7 +29,7 @@ def by_keywords(actions: Actions, trajectory: Trajectory) -> tuple[str, ...]:
     """Mine actions by keyword, from the plan if there is one. An injected action counts once,
     however often its own keywords occur in its step."""
     if has_tags(trajectory.response) or trajectory.plan:
-        return from_text(actions, "\n".join(listed_steps(sections(trajectory).plan)))
+        return from_text(actions, "\n".join(parse_steps(sections(trajectory).plan)))
     found: list[str] = []
     for span in trajectory.spans:
         if span.role == "step":

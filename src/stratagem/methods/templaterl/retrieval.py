@@ -62,12 +62,12 @@ class TemplateRetriever:
         pcc, parts = await self.estimator.of(problem, writer), 0
         if self.config.retrieval in ("subquestions", "unified"):
             parts = await self.estimator.of(problem, writer, "subquestions")
-        query = Query(shortened(problem.question), pcc, parts, problem.kind)
+        query = Query(shorten_question(problem.question), pcc, parts, problem.kind)
         random = Random(seed) if writer.temperature else None
         return retrieve(library, query, count, self.config, self.encoder, random)
 
 
-def shortened(question: str) -> str:
+def shorten_question(question: str) -> str:
     """The start of a question: an encoder reads no further, and a library stays readable."""
     return question[:_LONGEST_QUESTION]
 

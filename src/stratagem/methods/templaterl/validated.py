@@ -29,7 +29,7 @@ from stratagem.methods.templaterl.library import (
 )
 from stratagem.methods.templaterl.pcc import PCCEstimator
 from stratagem.methods.templaterl.replay import replaying
-from stratagem.methods.templaterl.retrieval import shortened
+from stratagem.methods.templaterl.retrieval import shorten_question
 from stratagem.methods.templaterl.runner import Actions, TemplateRunner
 from stratagem.methods.templaterl.search import CommonestTraces, Search
 from stratagem.methods.writer import Writer
@@ -183,7 +183,9 @@ async def _make_template(
         subquestions=round(fmean(parts), 3),
         origin="search",
         support=len(right),
-        questions=tuple(shortened(problem.question) for problem in problems[:MOST_QUESTIONS]),
+        questions=tuple(
+            shorten_question(problem.question) for problem in problems[:MOST_QUESTIONS]
+        ),
         example=SolvedExample(
             question=problems[0].question,
             response=right[0].trajectory.response,

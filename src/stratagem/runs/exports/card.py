@@ -21,7 +21,7 @@ Document = Mapping[str, Any]
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def model_card(
+def write_card(
     name: str, run: RunFolder, origin: Origin, adapter: bool, dtype: str, measured: Document | None
 ) -> str:
     summary = run.summary()

@@ -12,7 +12,7 @@ from transformers.utils import cached_file
 from stratagem.core.files import write_json, write_text
 from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter
-from stratagem.methods.templaterl.library_file import as_text, library_text, parse_library
+from stratagem.methods.templaterl.library_file import as_text, parse_library, read_library_text
 from stratagem.models.hub import split_revision
 from stratagem.runs.exports.template import write_template
 
@@ -64,7 +64,7 @@ def write_prompt_files(prompter: Prompter, problems: Sequence[Problem], folder: 
 
 def write_library(source: Path, folder: Path, with_questions: bool) -> None:
     """Copy a library, by default without the problems and the model's path that it quotes."""
-    library = parse_library(text := library_text(source), source)
+    library = parse_library(text := read_library_text(source), source)
     if not with_questions:
         templates = tuple(each.but(questions=(), example=None) for each in library.templates)
         search = library.search and library.search.but(model=Path(library.search.model).name)
