@@ -43,5 +43,5 @@ venv: .venv/.installed
 .venv/.installed: pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements-dev.txt --editable '.[dev,agents,gym,serve,tensorboard,wandb,trackio]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements-dev.txt --editable '.[dev,agents,gym,sandbox,serve,tensorboard,wandb,trackio]'
 	touch $@

@@ -28,6 +28,7 @@ SHORTER = (
 NEED_AN_EXTRA = {
     "serve --model run": "fastapi",
     "data gym/chain_sum": "reasoning-gym",
+    "data arithmetic::tools=python": "pydantic-monty",
     "data babyai": "gymnasium",
     "run demo --out unused --set engine.sampler=vllm": "vllm",
     "run demo --dry-run --set trackers=tensorboard": "tensorboard",

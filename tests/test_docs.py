@@ -209,6 +209,12 @@ def verifier(text):
         assert [grader.submit(problem, r).result().correct for r in replies] == [True, False, False]
 
 
+def tool(text):
+    Path("fruit.py").write_text(text, "utf-8")
+    problem = stratagem.load_problems("train.csv::tools=fruit:price")[0]
+    assert problem.tools.functions["price"]("pear") == 0.75
+
+
 def guide(text):
     Path("my_guides.py").write_text(text, "utf-8")
     keys = {"stages.race.guides": ["none", "my_guides:Checklist"]}
@@ -241,6 +247,7 @@ BLOCKS = {
     r"python\nimport stratagem\n": python,
     r"python\nfrom openai ": python_client,
     r"python\n.*class Checklist": guide,
+    r"python\ndef price": tool,
     r"python\ndef brevity": rewards,
     r"python\ndef same_word": verifier,
     r"toml\n.*(\[stages\.search\]|\[actions\.guess\])": None,

@@ -106,16 +106,19 @@ def test_a_prompt_does_not_hide_its_chat():
 
 
 @pytest.mark.parametrize(
-    "cells",
+    ("cells", "said"),
     [
-        {"messages": [user("Rain?"), reply("Wait.", tool_calls=[{"id": "1"}])]},
-        {"messages": [user("Rain?"), reply([{"type": "tool_use", "name": "forecast"}])]},
-        {"messages": [user("Rain?"), reply("No.")], "tools": '[{"name": "forecast"}]'},
+        ({"messages": [user("Rain?"), reply("Wait.", tool_calls=[{"id": "1"}])]}, "needs a name"),
+        (
+            {"messages": [user("Rain?"), reply([{"type": "tool_use", "name": "f"}])]},
+            "OpenAI's form",
+        ),
+        ({"messages": [user("Rain?"), reply("No.")], "tools": '[{"a": 1}]'}, "tool needs a name"),
     ],
 )
-def test_tools_are_refused(cells, refusal):
+def test_tools_that_cannot_be_read_are_refused(cells, said, refusal):
     plain = {"messages": [user("Sun?"), reply("Yes.", tool_calls=None)], "tools": "[]"}
-    assert "item 2: tool calls are not supported" in refusal([plain, cells])
+    assert said in refusal([plain, cells]).partition("item 2: ")[2]
 
 
 @pytest.mark.parametrize(("good", "bad"), [(True, False), ("TRUE", "FALSE"), (1, 0)])

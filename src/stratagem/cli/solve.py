@@ -79,6 +79,11 @@ def _show(solution: Mapping[str, Any]) -> None:
             _section(f"Considered {number}" + (f" ({', '.join(notes)})" if notes else ""), text)
     if chosen:
         _section("Plan" if solution["plan"] else "Template", chosen)
+    for message in solution.get("turns", ()):
+        for call in (each["function"] for each in message.get("tool_calls", ())):
+            _section("Call", f"{call['name']} {call['arguments']}")
+        if message["role"] == "tool":
+            _section("Result", message["content"])
     if solution["execution"] is None:
         _section("Response", solution["response"])
     else:

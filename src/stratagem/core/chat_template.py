@@ -1,7 +1,7 @@
 """A model's chat template: the form of message that it takes, and what it writes around one."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -10,13 +10,20 @@ from typing import Any
 from jinja2 import TemplateError
 
 from stratagem.core import dates
+from stratagem.core.call_syntax import BARE, TAGGED, write_tagged
 from stratagem.core.errors import StratagemError
 from stratagem.core.thoughts import Marks, marks_in, model_marks
+from stratagem.core.tools import Call, Schema, read_calls, to_messages, to_turn
 from stratagem.core.trajectory import Messages
 
 _SYSTEM, _QUESTION, _REPLY, _THOUGHT = "Sample rule", "Sample question", "Stratagem", "Sample idea"
 _ASKED = {"role": "user", "content": _QUESTION}
 _ANSWERED = {"role": "assistant", "content": _REPLY}
+_CALL, _RESULT = Call("sample_tool", {}), "Sample result"
+_TOOL = {
+    "type": "function",
+    "function": {"name": _CALL.name, "description": "", "parameters": {"properties": {}}},
+}
 # A template that is given the wrong form of content may fail in Python's own operators.
 _FAILURES = (TemplateError, TypeError, AttributeError, LookupError)
 _SWITCHES = {
@@ -50,8 +57,12 @@ class ChatTemplate:
         system = {"role": "system", "content": _SYSTEM}
         self.has_system = self._shows([system, _ASKED], system)
 
-    def render(self, messages: list[Any], reply: bool = True) -> str:
+    def render(self, messages: list[Any], reply: bool = True, tools: Sequence[Schema] = ()) -> str:
         """The chat's text; with `reply`, up to where the model begins to write."""
+        if any("tool_calls" in each for each in messages) and not self._shows_calls:
+            messages = list(map(_with_calls_as_text, messages))
+        if tools:
+            return self._render_with_tools(messages, reply, tools)
         if not self.has_system and len(messages) > 1 and messages[0]["role"] == "system":
             system, first, *rest = messages
             kept = (
@@ -68,11 +79,66 @@ class ChatTemplate:
             # Some templates take only turns that alternate.
             return self._apply([_joined(messages)], reply)
 
-    def marks_after(self, messages: list[Any], prompt: str) -> Marks | None:
+    def _render_with_tools(self, messages: list[Any], reply: bool, tools: Sequence[Schema]) -> str:
+        try:
+            text = self._apply(messages, reply, tools=list(tools))
+        except _FAILURES as error:
+            raise StratagemError(
+                f"The model's chat template cannot render this chat with its tools ({error}). "
+                "Check that each result follows its call, or choose another model."
+            ) from None
+        if not self._shows_tools:
+            raise StratagemError(
+                "The model's chat template leaves tools out of the prompt. Choose a model that "
+                "calls tools, such as Granite 4, Qwen, Llama 3.1 or SmolLM3."
+            )
+        return text
+
+    def write_calls(self, text: str, calls: Sequence[Call]) -> str:
+        """A reply that calls tools, as the model is meant to write it."""
+        if not self._shows_calls or "<tool_call>\n{" in self._sample_call:
+            return write_tagged(text, calls)
+        prompt, chat = self.render([_ASKED]), [_ASKED, *to_messages([to_turn(text, calls)])]
+        return self.render(chat, reply=False).removeprefix(prompt).removesuffix(self.after_reply())
+
+    def frame_results(self, count: int, end_of_turn: str) -> list[str]:
+        """The texts around `count` results: from the end of the calling turn to the next reply."""
+        turns = [to_turn("", [_CALL]), *[("tool", _RESULT)] * count]
+        text = self.render([_ASKED, *to_messages(turns)], tools=[_TOOL])
+        head, *rest = text.split(_RESULT)
+        if len(rest) != count:
+            raise StratagemError(
+                "The model's chat template leaves tools' results out. Choose another model."
+            )
+        return [head.rpartition(_CALL.name)[2].partition(end_of_turn)[2], *rest]
+
+    @cached_property
+    def response_template(self) -> Mapping[str, Any]:
+        """How to parse the model's calls: by its own template, or one that fits what it writes."""
+        is_bare = self._shows_calls and '", "parameters": ' in self._sample_call
+        return getattr(self._tokenizer, "response_template", None) or (BARE if is_bare else TAGGED)
+
+    @cached_property
+    def _sample_call(self) -> str:
+        with suppress(*_FAILURES):
+            return self._apply([_ASKED, *to_messages([to_turn("", [_CALL])])], reply=False)
+        return ""
+
+    @property
+    def _shows_calls(self) -> bool:
+        return _CALL.name in self._sample_call
+
+    @cached_property
+    def _shows_tools(self) -> bool:
+        return _CALL.name in self._apply([_ASKED], reply=True, tools=[_TOOL])
+
+    def marks_after(
+        self, messages: list[Any], prompt: str, tools: Sequence[Schema] = ()
+    ) -> Marks | None:
         """The model's marks, with the state in which the chat's `prompt` leaves its thought."""
         if not (marks := self.marks):
             return None
-        chat = self.render(messages, reply=False)
+        chat = self.render(messages, False, tools)
         shared = next((at for at, c in enumerate(chat) if prompt[at : at + 1] != c), len(chat))
         # A template may begin the reply without being asked to.
         last = (mark for mark in (marks.open, marks.close) if prompt.rstrip().endswith(mark))
@@ -174,6 +240,14 @@ class ChatTemplate:
         if "strftime_now" in self.source:
             options |= {"chat_template": _KEPT_DATE + self.source, "kept_date": dates.directives()}
         return str(self._tokenizer.apply_chat_template(shaped, **options))
+
+
+def _with_calls_as_text(message: dict[str, Any]) -> dict[str, Any]:
+    """For a template, such as SmolLM3's, that expects the calls inside the content."""
+    if "tool_calls" not in message:
+        return message
+    calls = read_calls(message["tool_calls"])
+    return {"role": "assistant", "content": write_tagged(message["content"], calls)}
 
 
 def _parts(content: Any) -> list[dict[str, str]]:

@@ -39,13 +39,13 @@ class CueWriter:
     def into_thought(self, trajectory: Trajectory) -> Trajectory:
         """Open the thought, if the model would now do so itself."""
         marks = trajectory.marks
-        if marks and marks.start == "expected" and not trajectory.response:
+        if marks and marks.start == "expected" and not trajectory.last_turn:
             return trajectory.extended(self.inject(marks.opening, "cue"))
         return trajectory
 
     def past_thought(self, trajectory: Trajectory) -> Trajectory:
         """Close the thought that is open, or that the model would now open, so a reply follows."""
-        written, marks = trajectory.response, trajectory.marks
+        written, marks = trajectory.last_turn, trajectory.marks
         if marks and marks.start == "expected" and not written:
             return trajectory.extended(self.inject(marks.opening + marks.closing, "cue"))
         # A model may write marks of which its tokenizer and its template say nothing.

@@ -1,11 +1,13 @@
 """A question with a checkable answer."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from string import ascii_uppercase
 from typing import Any, Literal
 
+from stratagem.core.errors import StratagemError
 from stratagem.core.seeds import fingerprint
+from stratagem.core.tools import Toolbox, Turn
 
 AnswerStyle = Literal["boxed", "answer_line", "hashes", "tag"]
 """How a prompt asks for the answer: `\\boxed{x}`, `Answer: x`, `#### x`, `<answer>x</answer>`."""
@@ -32,7 +34,7 @@ class Problem:
     """A system message that came with the data."""
     instruction: str | None = None
     """How to answer, if its source says. None leaves it to the run's prompt format."""
-    history: tuple[tuple[str, str], ...] = ()
+    history: tuple[Turn, ...] = ()
     """The (role, text) of each chat turn before the question."""
     untaught_turns: frozenset[int] = frozenset()
     """The places in `history` of replies that SFT must not teach."""
@@ -52,6 +54,11 @@ class Problem:
     """`f(problem, response)`, a class of that form, or its `module:name`. It needs no gold."""
     prefill: str | None = None
     """Text from the data that the reply begins with."""
+    tools: Toolbox | None = field(default=None, compare=False, repr=False)
+    solution_turns: tuple[Turn, ...] = ()
+    """The tool calls and results that lead to `solution`."""
+    later_turns: tuple[Turn, ...] = ()
+    """The tool calls and results that have followed the question, where a client runs the tools."""
     kind: str | None = field(default=None, compare=False)
     """Its kind of task. Results are given, and templates validated, for each kind."""
     place: str = field(default="", compare=False)
@@ -63,20 +70,34 @@ class Problem:
     def key(self) -> str:
         """A hash of the content, the same whichever file or row the problem came from."""
         parts = (self.question, self.choices, self.answer, self.system, self.images)
-        return fingerprint(*parts, *self.history, *filter(None, [self.prefill]))
+        return fingerprint(*parts, *self.history, *filter(None, [self.prefill, self.episode]))
+
+    @property
+    def episode(self) -> str:
+        """Names its episode, if an environment gives the reward. It then needs no gold."""
+        return self.tools.episode if self.tools else ""
 
     @property
     def checkable(self) -> bool:
-        return bool(self.verifier or self.scorer or (self.answer and self.answer.strip()))
+        has_gold = self.answer and self.answer.strip()
+        return bool(self.verifier or self.scorer or has_gold or self.episode)
 
     def blind(self) -> "Problem":
         """A copy without anything that gives the answer away."""
-        return replace(
-            self, answer=None, aliases=(), solution=None, thought=None, scorer=None, columns={}
-        )
+        unsolved = replace(self, solution=None, solution_turns=(), thought=None)
+        return replace(unsolved, answer=None, aliases=(), scorer=None, columns={})
 
     def statement(self) -> str:
         """The question with its options."""
         options = zip(ascii_uppercase, self.choices, strict=False)
         listed = "\n".join(f"({letter}) {choice}" for letter, choice in options)
         return "\n\n".join(filter(None, [self.question, listed]))
+
+
+def refuse_tools(problems: Iterable[Problem], work: str) -> None:
+    """For work that would answer without calling them."""
+    if any(problem.tools for problem in problems):
+        raise StratagemError(
+            f"{work} calls no tools, and these problems have some. Use `stratagem teach`, or an "
+            "SFT or RL stage."
+        )

@@ -76,4 +76,6 @@ def has_own_form(problem: Problem) -> bool:
     """Whether the task says what an answer looks like, so that a box may be wrong."""
     takes_a_box = getattr(problem.verifier, "takes_a_box", False)
     has_verifier = problem.verifier and not takes_a_box
-    return bool(problem.answer_pattern or has_verifier or problem.answer_type == "json")
+    return bool(
+        problem.answer_pattern or has_verifier or problem.episode or problem.answer_type == "json"
+    )

@@ -12,6 +12,7 @@ from stratagem.core.cues import CueWriter
 from stratagem.core.problem import Problem
 from stratagem.core.prompt_format import PromptFormat, has_own_form
 from stratagem.core.renderer import Renderer, TokenRenderer
+from stratagem.core.tools import to_messages
 from stratagem.core.trajectory import Messages, Span, Trajectory, context_ids
 from stratagem.core.wording import request
 
@@ -82,8 +83,8 @@ class Prompter(CueWriter):
         problem = self.renderer.untemplate(problem)
         system = problem.system or (None if self.format.is_foreign(problem) else self.format.system)
         first = [{"role": "system", "content": system}] if system else []
-        earlier = [{"role": role, "content": content} for role, content in problem.history]
-        return [*first, *messages[:-1], *earlier, messages[-1]]
+        earlier, later = to_messages(problem.history), to_messages(problem.later_turns)
+        return [*first, *messages[:-1], *earlier, messages[-1], *later]
 
     def request(self, name: str, problem: Problem, /, **fields: object) -> Messages:
         """A shipped request about a problem, in the problem's own chat."""
@@ -94,12 +95,16 @@ class Prompter(CueWriter):
         name += "-own-form" * has_own_form(problem)
         return self.request(name, problem, instruction=self.instruction(problem), **fields)
 
-    def prompt(self, problem: Problem) -> Span:
-        return self.chat(self.messages(problem), problem.images)
+    def prompt(self, problem: Problem, messages: Messages | None = None) -> Span:
+        """The prompt of a problem's own chat or of `messages`, with its images and tools."""
+        tools = problem.tools.schemas if problem.tools else ()
+        return self.renderer.chat(
+            messages or self.messages(problem), problem.images, self.format, tools
+        )
 
     def begin(self, problem: Problem, messages: Messages | None = None) -> Trajectory:
         """The start of a rollout: the prompt, or that of `messages`, and the data's prefill."""
-        prompt = self.chat(messages, problem.images) if messages else self.prompt(problem)
+        prompt = self.prompt(problem, messages)
         if not (messages or problem.images) and len(prompt.ids) >= 2 * _WORTH_SHARING:
             prompt = self._mark_common(prompt, problem)
         prefill = self.renderer.untemplate(problem).prefill
@@ -140,7 +145,10 @@ class Prompter(CueWriter):
         # A token holds a byte or more, which clears most prompts without tokenising them.
         frame = len(self.chat([{"role": "user", "content": "?"}]).ids) + _SYSTEM_FRAME_TOKENS
         return [
-            (bool(p.images) or frame + sum(len(text.encode()) for text in self._texts(p)) >= room)
+            (
+                bool(p.images or p.tools)
+                or frame + sum(len(text.encode()) for text in self._texts(p)) >= room
+            )
             and len(context_ids(self.begin(p).spans)) >= room
             for p in problems
         ]

@@ -2,16 +2,20 @@
 
 import copy
 import logging
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, Self
 
+from stratagem.core.call_syntax import BARE, TAGGED, parse_calls
 from stratagem.core.chat_template import ChatTemplate
+from stratagem.core.errors import StratagemError
 from stratagem.core.problem import Problem
 from stratagem.core.prompt_format import PromptFormat
 from stratagem.core.thoughts import Marks, model_marks
+from stratagem.core.tools import Call, Schema, Turn
 from stratagem.core.trajectory import Messages, Span
 
 if TYPE_CHECKING:
@@ -37,8 +41,23 @@ class Renderer(ABC):
     """The token that ends a reply in SFT."""
 
     @abstractmethod
-    def chat(self, messages: Messages, images: Sequence[str | bytes], format: PromptFormat) -> Span:
+    def chat(
+        self,
+        messages: Messages,
+        images: Sequence[str | bytes],
+        format: PromptFormat,
+        tools: Sequence[Schema] = (),
+    ) -> Span:
         """Make a chat's prompt. Images go before the last message."""
+
+    def parse_calls(self, reply: str, tools: Sequence[Schema]) -> tuple[str, list[Call]]:
+        """A reply's text, and its tool calls."""
+        return parse_calls(reply, TAGGED, tools)
+
+    def observe(self, turns: Sequence[Turn]) -> Span:
+        """The span that gives the results of a call, which is the first of `turns`."""
+        results = "\n".join(text for _, text in turns[1:])
+        return Span(role="observation", ids=(), text=results, turns=tuple(turns))
 
     def encode(self, text: str) -> tuple[int, ...]:
         return ()
@@ -57,6 +76,7 @@ class ChatSpan(Span):
     """A prompt that a server has yet to render, so it carries its format."""
 
     format: PromptFormat
+    tools: Sequence[Schema] = ()
 
 
 class EndpointRenderer(Renderer):
@@ -65,13 +85,25 @@ class EndpointRenderer(Renderer):
     def __init__(self, continues: bool) -> None:
         self.continues = continues
 
-    def chat(self, messages: Messages, images: Sequence[str | bytes], format: PromptFormat) -> Span:
+    def chat(
+        self,
+        messages: Messages,
+        images: Sequence[str | bytes],
+        format: PromptFormat,
+        tools: Sequence[Schema] = (),
+    ) -> Span:
         from stratagem.core.images import Images, read_images
 
         attached = Images(read_images(images)) if images else None
         text = "\n\n".join(message["content"] for message in messages)
         return ChatSpan(
-            role="prompt", ids=(), text=text, messages=messages, images=attached, format=format
+            role="prompt",
+            ids=(),
+            text=text,
+            messages=messages,
+            images=attached,
+            format=format,
+            tools=tools,
         )
 
 
@@ -96,7 +128,13 @@ class TokenRenderer(Renderer):
         found = {tokenizer.eos_token_id, terminator, *extra_eos_ids}
         self.eos_ids = frozenset(token for token in found if token is not None)
 
-    def chat(self, messages: Messages, images: Sequence[str | bytes], format: PromptFormat) -> Span:
+    def chat(
+        self,
+        messages: Messages,
+        images: Sequence[str | bytes],
+        format: PromptFormat,
+        tools: Sequence[Schema] = (),
+    ) -> Span:
         if images and self._image_processor:
             *earlier, last = messages
             # Data sets mark an image's place with this, which is also one model's placeholder.
@@ -104,10 +142,14 @@ class TokenRenderer(Renderer):
             words = last["content"].replace("<image>", "").replace(placeholder, "")
             parts = [*[{"type": "image"}] * len(images), {"type": "text", "text": words.strip()}]
             chat: list[Any] = [*earlier, last | {"content": parts}]
-            prompt = self._cached_image_prompt(self._render(chat), tuple(images))
+            prompt = self._cached_image_prompt(self._render(chat, tools), tuple(images))
         else:
-            chat, prompt = messages, self._text_prompt(self._render(messages))
-        marks = self.template.marks_after(chat, prompt.text) if self.template else self._bare_marks
+            chat, prompt = messages, self._text_prompt(self._render(messages, tools))
+        marks = (
+            self.template.marks_after(chat, prompt.text, tools)
+            if self.template
+            else self._bare_marks
+        )
         return replace(prompt, marks=marks) if marks else prompt
 
     def _image_prompt(self, text: str, images: tuple[str | bytes, ...]) -> Span:
@@ -128,6 +170,38 @@ class TokenRenderer(Renderer):
     def encode(self, text: str) -> tuple[int, ...]:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
+    def parse_calls(self, reply: str, tools: Sequence[Schema]) -> tuple[str, list[Call]]:
+        assert self.template
+        template = self.template.response_template
+        # A model's own response template may close a call with the end of the turn.
+        ending = "" if template in (TAGGED, BARE) else self.tokenizer.decode([self.end_of_turn])
+        return parse_calls(reply + ending, template, tools)
+
+    def observe(self, turns: Sequence[Turn]) -> Span:
+        """Only the frame is rendered, so the ids before it stay as they were sampled."""
+        assert self.template
+        end = self.tokenizer.decode([self.end_of_turn])
+        first, *frames = self.template.frame_results(len(turns) - 1, end)
+        text = first + "".join(
+            result + frame for (_, result), frame in zip(turns[1:], frames, strict=True)
+        )
+        # A cut inside each control token of a result keeps that token from forming.
+        pieces = [first]
+        for (_, result), frame in zip(turns[1:], frames, strict=True):
+            start, *rest = self._inside_added_token.split(result)
+            pieces = [*pieces[:-1], pieces[-1] + start, *rest]
+            pieces[-1] += frame
+        ids = tuple(token for piece in pieces for token in self.encode(piece))
+        return Span(role="observation", ids=ids, text=text, turns=tuple(turns))
+
+    @cached_property
+    def _inside_added_token(self) -> re.Pattern[str]:
+        tokens = (
+            token for token in self.tokenizer.get_added_vocab() if token.strip() and token[1:]
+        )
+        cuts = (f"(?<={re.escape(token[0])})(?={re.escape(token[1:])})" for token in tokens)
+        return re.compile("|".join(cuts) or "(?!)")
+
     def with_options(self, chat_options: Mapping[str, Any]) -> Self:
         changed = copy.copy(self)
         changed.template = self.template and ChatTemplate(self.tokenizer, chat_options)
@@ -142,9 +216,13 @@ class TokenRenderer(Renderer):
     def _bare_marks(self) -> Marks | None:
         return model_marks("", self.tokenizer.get_added_vocab(), None)
 
-    def _render(self, messages: list[Any]) -> str:
+    def _render(self, messages: list[Any], tools: Sequence[Schema]) -> str:
         if self.template:
-            return self.template.render(messages)
+            return self.template.render(messages, tools=tools)
+        if tools:
+            raise StratagemError(
+                "Tools need a chat template, and this model has none. Choose another."
+            )
         joined = "\n\n".join(message["content"] for message in messages)
         return f"Problem: {joined}\n\nSolution:\n"
 

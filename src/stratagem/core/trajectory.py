@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import TYPE_CHECKING, Any, Literal
 
 from stratagem.core.problem import Problem
 from stratagem.core.thoughts import Marks
+from stratagem.core.tools import Turn
 
 if TYPE_CHECKING:
     from stratagem.core.images import Images
@@ -17,14 +18,14 @@ Role = Literal[
 ]  # fmt: skip
 Author = Literal["policy", "guidance", "environment"]
 Finish = Literal["eos", "stop", "length"]
-Messages = list[dict[str, str]]
+Messages = list[dict[str, Any]]
 
 UNKNOWN_ID = -1
 """Stands for each token of a chat endpoint's reply, of which only the number is known."""
 
 _STORED_IF_SET = (
     *("action", "weight", "finish", "entropy"),
-    *("reasoning", "only_reasoning", "left_out", "context_tokens"),
+    *("reasoning", "only_reasoning", "left_out", "context_tokens", "turns"),
 )
 
 
@@ -52,6 +53,8 @@ class Span:
     """On a prompt: the marks of the thought that may follow it."""
     common_length: int = field(default=0, compare=False)
     """On a prompt: how many of its first tokens other problems' prompts share, if that is most."""
+    turns: tuple[Turn, ...] = ()
+    """On an observation: the reply that called tools, and their results."""
     reasoning: str = ""
     """What an endpoint returned as its thought, apart from the text."""
     only_reasoning: bool = False
@@ -140,6 +143,8 @@ class Trajectory:
     """It reached the rollout's token cap, or the context ran out."""
     plan: str | None = None
     """The plan that was carried out, where the prompt holds it and the response does not."""
+    environment_reward: float | None = None
+    """What the problem's environment gave at the end of the episode; NaN if that failed."""
 
     def extended(self, *spans: Span) -> "Trajectory":
         return replace(self, spans=(*self.spans, *spans))
@@ -149,9 +154,15 @@ class Trajectory:
         return "".join(span.text for span in self.spans if span.author != "environment")
 
     @property
+    def last_turn(self) -> str:
+        """The response since the last tool's result. Without tools, it is all of it."""
+        own = takewhile(lambda span: span.author != "environment", reversed(self.spans))
+        return "".join(reversed([span.text for span in own]))
+
+    @property
     def reply(self) -> str:
-        """The part of the response that is verified: what follows the thought, once it closes."""
-        return self.marks.reply(self.response) if self.marks else self.response
+        """The part of the last turn that is verified: what follows the thought, once it closes."""
+        return self.marks.reply(self.last_turn) if self.marks else self.last_turn
 
     @property
     def work(self) -> str:
@@ -165,7 +176,7 @@ class Trajectory:
     @property
     def thinking(self) -> bool:
         """Whether a thought is open."""
-        return bool(self.marks and self.marks.is_open(self.response))
+        return bool(self.marks and self.marks.is_open(self.last_turn))
 
     @property
     def sampled_tokens(self) -> int:

@@ -119,7 +119,7 @@ def audit(
 
 
 def _duplicate_key(problem: Problem) -> Hashable:
-    context = (problem.system, problem.history, problem.prefill)
+    context = (problem.system, problem.history, problem.prefill, problem.episode)
     return " ".join(problem.question.split()), problem.choices, problem.images, context
 
 
@@ -132,7 +132,7 @@ def overlap_key(problem: Problem) -> str:
     question = _strip_typesetting(without_instructions(problem.question))
     history = [(role, _strip_typesetting(text)) for role, text in problem.history]
     choices = sorted(set(map(_strip_typesetting, problem.choices)))
-    return fingerprint(question, choices, problem.images, history)
+    return fingerprint(question, choices, problem.images, history, *filter(None, [problem.episode]))
 
 
 def _strip_typesetting(text: str) -> str:

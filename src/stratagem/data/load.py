@@ -30,6 +30,7 @@ from stratagem.data.sources.tables import (
     memory_tables,
     named_tables,
 )
+from stratagem.data.tool_options import ToolOptions, with_tools
 from stratagem.data.verification import SourceVerifierOptions, with_verifier
 
 
@@ -120,13 +121,19 @@ def read_source(
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "load_problems"
     own = {key: value for key, value in given.items() if key in SourceVerifierOptions.model_fields}
     options = parse(SourceVerifierOptions, own, name)
-    rest = {key: value for key, value in given.items() if key not in own}
+    of_tools = {key: value for key, value in given.items() if key in ToolOptions.model_fields}
+    tools = parse(ToolOptions, of_tools, name)
+    rest = {key: value for key, value in given.items() if key not in own | of_tools}
     instruction = rest.pop("instruction", None)
     if not isinstance(instruction, str | None):
         raise StratagemError(f"{name}: instruction is {instruction!r}. Give a text, or none.")
-    purpose = Purpose(skip_repeats, not options.verifier, options.answer_type == "exact")
+    purpose = Purpose(
+        skip_repeats and not tools.env,
+        not (options.verifier or tools.env),
+        options.answer_type == "exact",
+    )
     reading = _read(source, seed, rest, purpose)
-    problems = with_verifier(reading.problems, options)
+    problems = with_tools(with_verifier(reading.problems, options), tools)
     if instruction is None and own_prompt and reading.is_built_in:
         instruction = BOXED_INSTRUCTION
     if instruction is not None:

@@ -9,16 +9,16 @@ from pydantic import Field, field_validator, model_validator
 
 from stratagem.core.config import Config
 from stratagem.core.errors import suggest
-from stratagem.core.plugins import load_plugin
+from stratagem.core.plugins import load_plugin, require
 from stratagem.core.problem import AnswerType, Problem
 from stratagem.verifiers.custom import as_verifier
 
-_SHIPPED = ("judge", "countdown")
+_SHIPPED = ("judge", "countdown", "tests")
 
 
 class VerifierOptions(Config):
     verifier: Any = None
-    """`module:name` of `f(problem, response)`, `judge` or `countdown`."""
+    """`module:name` of `f(problem, response)`, `judge`, `countdown` or `tests`."""
     verifier_timeout: float | None = Field(default=None, gt=0, le=86_400)
     """Seconds for one response; 30 by default."""
     pass_score: float = Field(default=1.0, gt=0, le=1)
@@ -67,6 +67,9 @@ def with_verifier(problems: Sequence[Problem], options: VerifierOptions) -> list
         if isinstance(options, SourceVerifierOptions) and options.judge:
             # By name, since the judge needs an engine and this folder may import none.
             given = load_plugin("stratagem:Judge", "verifier")(options.judge, options.rubric)
+        if given == "tests":
+            require("pydantic_monty", "sandbox", "The verifier `tests`")
+            given = "stratagem.verifiers.sandbox:run_tests"
         stated["verifier"] = as_verifier(given, options.verifier_timeout, options.pass_score)
     changes = {name: value for name, value in stated.items() if value}
     own = {id(p.verifier): p.verifier for p in problems if p.verifier and not given}

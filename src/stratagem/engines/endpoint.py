@@ -14,6 +14,7 @@ from stratagem.core.images import Images
 from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.renderer import ChatSpan, EndpointRenderer
 from stratagem.core.sampler import Engine, SamplingParams
+from stratagem.core.tools import to_messages, to_openai
 from stratagem.core.training import Weights
 from stratagem.core.trajectory import UNKNOWN_ID, Messages, Span
 from stratagem.core.wording import worded
@@ -95,7 +96,7 @@ class EndpointEngine(Engine):
 
     async def sample(self, context: Sequence[Span], params: SamplingParams) -> Span:
         format = context[0].format if isinstance(context[0], ChatSpan) else PromptFormat()
-        steps = [span for span in context if span.sampled]
+        steps, context = [span for span in context if span.sampled], _fold_turns(context)
         if params.role == "answer" and steps and all(span.only_reasoning for span in steps):
             # The cue would pose the whole problem again, and pay for the same thought twice.
             return _NOTHING
@@ -194,8 +195,12 @@ class EndpointEngine(Engine):
         if params.temperature and params.top_p not in _UNSENT_TOP_P:
             body["top_p"] = params.top_p
         if attached := context[0].images:
-            at = len(context[0].messages or ()) - 1
+            at = max(
+                n for n, each in enumerate(context[0].messages or ()) if each["role"] == "user"
+            )
             body["messages"] = _with_images(body["messages"], at, attached)
+        if isinstance(context[0], ChatSpan) and context[0].tools:
+            body |= {"tools": list(context[0].tools)}
         return body | ({"chat_template_kwargs": format.chat_options} if format.chat_options else {})
 
     def _usage(self, reply: Reply, context: Sequence[Span]) -> tuple[int, int]:
@@ -206,8 +211,17 @@ class EndpointEngine(Engine):
         return reply.prompt_tokens or read, wrote if reply.written is None else reply.written
 
 
+def _fold_turns(context: Sequence[Span]) -> Sequence[Span]:
+    """Move an episode's finished turns into the prompt's messages."""
+    if not (observed := [at for at, span in enumerate(context) if span.turns]):
+        return context
+    turns = to_messages(turn for span in context for turn in span.turns)
+    prompt = replace(context[0], messages=[*(context[0].messages or ()), *turns])
+    return [prompt, *context[observed[-1] + 1 :]]
+
+
 def _messages(context: Sequence[Span], begun: str, asks_again: bool) -> dict[str, Any]:
-    messages = list(context[0].messages or [])
+    messages = list(map(to_openai, context[0].messages or ()))
     reply = {"role": "assistant", "content": begun}
     if not begun:
         return {"messages": messages}
@@ -219,6 +233,8 @@ def _messages(context: Sequence[Span], begun: str, asks_again: bool) -> dict[str
     opening = worded("begin-reply", opening=context[-1].text.strip())
     if earlier := begun.removesuffix(context[-1].text):
         return {"messages": [*messages, reply | {"content": earlier}, _user(opening)]}
+    if messages[-1]["role"] == "tool":
+        return {"messages": [*messages, _user(opening)]}
     return {"messages": [*messages[:-1], _user(f"{messages[-1]['content']}\n\n{opening}")]}
 
 

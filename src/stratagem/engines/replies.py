@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 from unicodedata import east_asian_width
 
+from stratagem.core.call_syntax import write_tagged
+from stratagem.core.tools import read_calls
 from stratagem.core.trajectory import Finish
 
 _SHORTEST_ECHO = 8
 _MOST_TOKENS = 2**22
-_NATURAL_ENDS = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete")
+_NATURAL_ENDS = ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete", "tool_calls")
 _AT_CAP = ("length", "max_tokens")
 # A server without a reasoning parser leaves the thought in the text. The template may open it.
 _INLINE_THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)|(.*?)</think>", re.DOTALL)
@@ -49,6 +51,12 @@ class Reply:
         )
         if inline := not thought and _INLINE_THOUGHT.match(text):
             thought, text = (inline[1] or inline[2] or "").strip(), text[inline.end() :]
+        if listed := message.get("tool_calls"):
+            # As text, so that an episode reads every model's calls alike.
+            try:
+                text = write_tagged(text, read_calls(listed))
+            except ValueError:
+                text += "<tool_call>?</tool_call>"
         hidden = _count(_table(usage.get("completion_tokens_details")).get("reasoning_tokens"))
         read, wrote, total = (
             _count(usage.get(f"{part}_tokens")) for part in ("prompt", "completion", "total")

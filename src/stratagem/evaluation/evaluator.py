@@ -202,7 +202,8 @@ class Evaluator:
     def _posed(self, problem: Problem) -> str:
         """A hash of how a problem is put to the model, which depends on its verifier too."""
         prompter = self.tools.writer.prompter
-        return fingerprint(prompter.messages(problem), prompter.cue(problem))
+        tools = problem.tools.schemas if problem.tools else ()
+        return fingerprint(prompter.messages(problem), prompter.cue(problem), *tools)
 
     def _was_posed_alike(self, sample: Sample, problem: Problem) -> bool:
         if "posed" in sample:

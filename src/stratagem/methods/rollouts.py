@@ -1,5 +1,6 @@
 """A rollout is a trajectory with its verdict. Search, RL and evaluation all make theirs here."""
 
+import math
 from collections.abc import Awaitable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -56,6 +57,12 @@ async def roll_out(
         raise StratagemError(
             f"A method's rollout returned {type(trajectory).__name__}. Return the Trajectory that "
             "writer.finish gives."
+        )
+    if (reward := trajectory.environment_reward) is not None:
+        if not math.isfinite(reward):
+            return Rollout(problem, trajectory, Verdict(None, "error", failure="get_reward"))
+        return Rollout(
+            problem, trajectory, Verdict(None, "correct" if reward >= 1 else "wrong", reward)
         )
     reply, cut_off = trajectory.reply, trajectory.cut_off
     if wait:

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
+from stratagem.core.errors import StratagemError
 from stratagem.core.plan_tags import has_tags
 from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter, has_own_form
 from stratagem.core.thoughts import marks_in
+from stratagem.core.tools import Turn, read_turn
 from stratagem.core.trajectory import Role, Span, Trajectory
 from stratagem.verifiers import extract
 
@@ -36,11 +39,18 @@ def split_turns(problem: Problem) -> list[Problem]:
     """A problem for each reply that a chat teaches, with the turns before it. A chat template may
     render a turn differently once it lies in the past, so each reply gets its own prompt."""
     turns, blank = problem.history, replace(problem.blind(), prefill=None, verifier=None)
+    asked = [at for at, (role, _) in enumerate(turns) if role == "user"]
     earlier = [
-        replace(blank, history=turns[: at - 1], question=turns[at - 1][1], solution=text)
-        for at, (role, text) in enumerate(turns)
-        if at and (turns[at - 1][0], role) == ("user", "assistant")
-        if at not in problem.untaught_turns and problem.solution
+        replace(
+            blank,
+            history=turns[:at],
+            question=turns[at][1],
+            solution_turns=turns[at + 1 : end - 1],
+            solution=turns[end - 1][1],
+        )
+        for at, end in pairwise([*asked, len(turns)])
+        if turns[end - 1][0] == "assistant" and end - 1 not in problem.untaught_turns
+        if problem.solution or problem.solution_turns
     ]
     # An earlier reply did not follow the instruction, which comes with the last question.
     return [*(replace(each, instruction="", choices=()) for each in earlier), problem]
@@ -49,9 +59,9 @@ def split_turns(problem: Problem) -> list[Problem]:
 def teach_solution(problem: Problem, prompter: Prompter) -> Trajectory:
     """Tokenise a worked solution. Its thought goes between the model's marks, which are otherwise
     left empty; a model without marks is taught it before the reply."""
-    begun = prompter.begin(problem)
+    begun = _teach_calls(prompter.begin(problem), problem.solution_turns, prompter)
     if not (solution := worked_solution(problem)):
-        return teach(begun, [], prompter)
+        return begun if problem.solution_turns else teach(begun, [], prompter)
     solution, thought = solution.removeprefix(problem.prefill or ""), problem.thought
     marks, opened = begun.marks, prompter.into_thought(begun)
     if not (marks and opened.thinking):
@@ -64,6 +74,21 @@ def teach_solution(problem: Problem, prompter: Prompter) -> Trajectory:
         return teach(begun, [*skip_thought(begun, prompter), ("step", solution)], prompter)
     opening = opened.response.removeprefix(begun.response)
     return teach(begun, [("step", opening + thought.strip() + marks.closing + solution)], prompter)
+
+
+def _teach_calls(begun: Trajectory, turns: Sequence[Turn], prompter: Prompter) -> Trajectory:
+    """Append tool calls to be trained on, each with its results, which are not."""
+    starts = [at for at, (role, _) in enumerate(turns) if role == "call"]
+    for start, end in pairwise([*starts, len(turns)]):
+        if not prompter.template:
+            raise StratagemError(
+                "Tool calls need a chat template, and this model has none. Choose another."
+            )
+        written = prompter.template.write_calls(*read_turn(turns[start][1]))
+        begun = teach(begun, [*skip_thought(begun, prompter), ("step", written)], prompter)
+        if end > start + 1:
+            begun = begun.extended(prompter.renderer.observe(turns[start:end]))
+    return begun
 
 
 def teach(

@@ -7,9 +7,14 @@ from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter
 from stratagem.core.sampler import Sampler, SamplingParams
 from stratagem.core.seeds import derive_seed
+from stratagem.core.tools import Call, Toolbox, to_turn
 from stratagem.core.trajectory import Messages, Role, Span, Trajectory, context_ids
+from stratagem.methods.tool_runner import ToolRunner
 from stratagem.verifiers import extract
 from stratagem.verifiers.extraction.thoughts import without_thought
+
+MOST_CALLS = 16
+"""Of one turn. Further ones are not run."""
 
 
 def declared_answer(trajectory: Trajectory) -> str | None:
@@ -83,10 +88,43 @@ class Writer:
         return await self.step(closed, seed)
 
     async def finish(self, trajectory: Trajectory, seed: int) -> Trajectory:
-        """Cue an answer, unless one has been declared."""
+        """Play out the episode, if there are tools. Then cue an answer, unless one is declared."""
+        if tools := trajectory.problem.tools:
+            trajectory = await self._play(trajectory, tools, seed)
+            if not tools.is_runnable and self.find_calls(trajectory)[1]:
+                return trajectory
         if not self.prompter.cue(trajectory.problem)[0] or declared_answer(trajectory) is not None:
             return trajectory
         return await self.answer(trajectory, seed)
+
+    def find_calls(self, trajectory: Trajectory) -> tuple[str, list[Call]]:
+        """The text and the tool calls of the last turn. One that has not ended has no calls."""
+        if not (trajectory.problem.tools and trajectory.spans[-1].finish == "eos"):
+            return trajectory.reply, []
+        return self.prompter.renderer.parse_calls(
+            trajectory.reply, trajectory.problem.tools.schemas
+        )
+
+    async def _play(self, trajectory: Trajectory, tools: Toolbox, seed: int) -> Trajectory:
+        """The model and its tools take turns, until it replies without a call or meets a limit."""
+        last = trajectory.spans[-1]
+        # A template's step may end before the turn does, and so before any call.
+        if last.finish != "eos" and last.role != "execution" and not trajectory.truncated:
+            trajectory = await self.step(trajectory, seed)
+        if not tools.is_runnable:
+            return trajectory
+        runner, turns_left = ToolRunner(tools), tools.max_turns
+        while (found := self.find_calls(trajectory))[1]:
+            text, calls = found[0], found[1][:MOST_CALLS]
+            results = [("tool", await runner.run(call)) for call in calls]
+            trajectory = trajectory.extended(
+                self.prompter.renderer.observe([to_turn(text, calls), *results])
+            )
+            if turns_left := turns_left - 1:
+                trajectory = await self.step(trajectory, seed)
+            else:
+                trajectory = replace(trajectory, truncated=True)
+        return replace(trajectory, environment_reward=await runner.reward())
 
     async def answer(self, trajectory: Trajectory, seed: int) -> Trajectory:
         """Have the model answer now. With cues turned off, it writes on to its own end."""

@@ -88,7 +88,7 @@ def parsed(lines: Iterable[bytes]) -> Iterator[Record]:
 
 def as_shown(record: Mapping[str, Any], trajectory: Mapping[str, Any]) -> Record:
     spans = [
-        {"role": span["role"], "sampled": "finish" in span, "text": _cut(span["text"])}
+        {"role": span["role"], "sampled": "finish" in span, "text": _cut(_describe_span(span))}
         for span in trajectory["spans"][1:]
     ]
     # The box that a cue opens goes with its answer, so that it is drawn as one formula.
@@ -100,6 +100,11 @@ def as_shown(record: Mapping[str, Any], trajectory: Mapping[str, Any]) -> Record
         scored = dict(zip(map(_cut, record["considered"]), record["scores"], strict=True))
         own["scores"] = sorted(scored.items(), key=lambda each: -each[1])
     return {key: record[key] for key in _SHOWN if key in record} | own | {"spans": spans}
+
+
+def _describe_span(span: Mapping[str, Any]) -> str:
+    """Its text. Of an observation, only the tools' results, without the chat template's frame."""
+    return "\n".join(text for _, text in span["turns"][1:]) if "turns" in span else span["text"]
 
 
 def _cut(text: str) -> str:

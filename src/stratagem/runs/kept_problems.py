@@ -21,8 +21,8 @@ _FIELDS = (
 
 
 def keep_problems(run: Path, problems: Sequence[Problem]) -> None:
-    """Those with images or a prefill are left out, as a plain chat cannot pose them."""
-    plain = [problem for problem in problems if not (problem.images or problem.prefill)][:_MOST]
+    """Those with images, tools or a prefill are left out, as a plain chat cannot pose them."""
+    plain = [each for each in problems if not (each.images or each.tools or each.prefill)][:_MOST]
     rows = (
         {name: getattr(each, name) for name in _FIELDS} | {"verifier": _describe(each)}
         for each in plain

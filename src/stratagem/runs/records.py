@@ -84,6 +84,7 @@ def read_rollouts(folder: str | Path) -> Iterator[StoredRollout]:
 
 
 def _graded(record: dict[str, Any], trajectory: dict[str, Any]) -> dict[str, Any]:
-    response = "".join(span["text"] for span in trajectory["spans"] if span["role"] != "prompt")
+    own = (span for span in trajectory["spans"] if span["role"] not in ("prompt", "observation"))
+    response = "".join(span["text"] for span in own)
     shared = {key: record[key] for key in ("problem", "question", "gold", "answer", "status")}
     return shared | {"response": response, "record": record}

@@ -19,6 +19,7 @@ from stratagem.core.prompts import Prompter
 from stratagem.core.seeds import derive_seed
 from stratagem.core.tasks import run_sync
 from stratagem.data.fields.instructions import answer_style
+from stratagem.data.tool_options import ToolOptions, with_tools
 from stratagem.data.verification import VerifierOptions, with_verifier
 from stratagem.evaluation.config import EvalConfig, Setting
 from stratagem.evaluation.results import without_scores
@@ -48,7 +49,7 @@ logger = logging.getLogger(__name__)
 _ANSWER_FORM = ("verifier", "answer_type", "answer_pattern")
 
 
-class _Settings(ModelSettings, EvalConfig, VerifierOptions):
+class _Settings(ModelSettings, EvalConfig, VerifierOptions, ToolOptions):
     pass
 
 
@@ -126,7 +127,13 @@ class Solver:
         config = self._config(strategy=strategy, budget=budget, samples=samples, limit=limit)
         origin, prompt = self._origin, self._settings.prompt
         as_trained = {key: value for key, value in origin.answers.items() if key != "answer_type"}
-        reader = Sources(self._prompter, self._grader, config.seed, self._stated, as_trained)
+        tools = {
+            key: getattr(config, key)
+            for key in config.model_fields_set & {*ToolOptions.model_fields}
+        }
+        reader = Sources(
+            self._prompter, self._grader, config.seed, self._stated | tools, as_trained
+        )
         own_prompt = origin.own_task and "instruction" not in prompt.model_fields_set
         audits = reader.for_evaluation(data, own_prompt)
         sources = {name: found.kept for name, found in audits.items()}
@@ -210,6 +217,7 @@ class Solver:
                 "The question is empty, or is not text. Give the problem in words."
             )
         check_images([problem], self._prompter)
+        [problem] = [problem] if problem.tools else with_tools([problem], self._settings)
         if self._prompter.too_long([problem])[0]:
             raise StratagemError(
                 "The question leaves no room in the model's context of "

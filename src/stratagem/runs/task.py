@@ -18,7 +18,7 @@ _ROWS_MEASURED = 500
 
 
 class Task(NamedTuple):
-    form: Literal["labels", "json", "verifier", "answers"]
+    form: Literal["labels", "json", "tools", "verifier", "answers"]
     prompt: dict[str, Any]
     """The recipe's `prompt` table."""
     description: str
@@ -41,9 +41,12 @@ def describe_task(
     solutions = [
         p.solution for p in (*examples, *problems) if p.solution and p.solution != p.answer
     ]
+    if any(problem.tools for problem in problems):
+        prompt: dict[str, Any] = {"max_tokens": cap([*solutions, *answers], 2 * _LEAST_CAP)}
+        return Task("tools", prompt, "problems that are solved with tools")
     if all(answer_type(problem) == "json" and not problem.verifier for problem in problems):
         keys = ", ".join(map(json.dumps, _find_keys(answers)))
-        prompt: dict[str, Any] = {"instruction": worded("json-only", keys=keys), "answer_cue": ""}
+        prompt = {"instruction": worded("json-only", keys=keys), "answer_cue": ""}
         return Task(
             "json", prompt | {"max_tokens": cap(solutions or answers, 64)}, "extraction to JSON"
         )

@@ -165,6 +165,8 @@ async def _events(
             yield event(_api_error(error).body)
             return
         for index, choice in enumerate(work.result()):
+            if calls := [call | {"index": at} for at, call in enumerate(choice.list_calls())]:
+                yield event(reply.chunk(index, {"tool_calls": calls}))
             last = reply.chunk(index, {}, choice.finish)
             yield event(last | {"stratagem": reply.accounts([choice])["stratagem"]})
         if request.stream_options and request.stream_options.include_usage:

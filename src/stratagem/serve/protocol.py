@@ -12,6 +12,16 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from transformers import PreTrainedTokenizerBase
 
 from stratagem.core.problem import Problem
+from stratagem.core.tools import (
+    Call,
+    Toolbox,
+    Turn,
+    read_calls,
+    read_schemas,
+    to_messages,
+    to_openai,
+    to_turn,
+)
 
 _TYPES = {
     401: "authentication_error",
@@ -20,7 +30,6 @@ _TYPES = {
     502: "server_error",
 }
 _UNSUPPORTED = (
-    "tools",
     "functions",
     "logprobs",
     "logit_bias",
@@ -66,19 +75,28 @@ class _Image(_Strict):
 
 
 class _Message(_Strict):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[_Part | _Image]
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[_Part | _Image] | None = None
+    tool_calls: list[dict[str, Any]] | None = None
+
+    def to_turn(self) -> Turn:
+        if not self.tool_calls:
+            return self.role, self.text
+        try:
+            return to_turn(self.text, read_calls(self.tool_calls))
+        except ValueError as error:
+            raise ApiError(400, f"messages: {error}", "messages") from None
 
     @property
     def text(self) -> str:
-        parts = self.content
+        parts = self.content or ""
         if isinstance(parts, str):
             return parts
         return "\n".join(part.text for part in parts if isinstance(part, _Part))
 
     @property
     def images(self) -> tuple[bytes, ...]:
-        urls = [part.image_url.url for part in self.content if isinstance(part, _Image)]
+        urls = [part.image_url.url for part in self.content or () if isinstance(part, _Image)]
         try:
             return tuple(b64decode(url.partition(",")[2]) for url in urls)
         except ValueError:
@@ -106,6 +124,8 @@ class ChatRequest(_Strict):
     stop: _Stop | Annotated[list[_Stop], Field(max_length=4)] | None = None
     n: int | None = Field(default=None, ge=1)
     chat_template_kwargs: dict[str, bool | int | _Variable] | None = None
+    tools: list[dict[str, Any]] | None = Field(default=None, max_length=128)
+    tool_choice: Literal["auto", "none"] | None = None
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
 
@@ -120,6 +140,11 @@ class ChatRequest(_Strict):
             param, said = ".".join(path) or None, f"{first['msg'].replace('Input', 'It')}."
             said = _FORMS.get("".join(path[-1:]), said)
             raise ApiError(400, f"{param or 'The body'}: {said}", param) from None
+        for at, message in enumerate(request.messages):
+            if message.content is None and not message.tool_calls:
+                raise ApiError(
+                    400, f"messages.{at}.content: {_FORMS['content']}", f"messages.{at}.content"
+                )
         extra = request.model_extra or {}
         refused = [name for name in _UNSUPPORTED if extra.get(name)]
         if extra.get("response_format") not in (None, {"type": "text"}):
@@ -137,14 +162,23 @@ class ChatRequest(_Strict):
     def problem(self) -> Problem:
         """The chat as a problem. A last message of the assistant's is the start of the reply."""
         earlier = list(self.messages)
-        prefill = earlier.pop().text if earlier[-1].role == "assistant" else ""
+        prefill = earlier.pop().text if earlier[-1].to_turn()[0] == "assistant" else ""
+        later: list[Turn] = []
+        while earlier and earlier[-1].to_turn()[0] in ("call", "tool"):
+            later.insert(0, earlier.pop().to_turn())
+        if later and (later[0][0], later[-1][0]) != ("call", "tool"):
+            raise ApiError(400, "Follow each tool call with its result.", "messages")
+        try:
+            schemas = read_schemas(self.tools or ()) if self.tool_choice != "none" else ()
+        except ValueError as error:
+            raise ApiError(400, f"tools: {error}", "tools") from None
         if not earlier or (last := earlier.pop()).role != "user":
             fix = "End with the user's message, or with that and the start of a reply."
             raise ApiError(400, fix, "messages")
         if any(message.images for message in self.messages if message is not last):
             raise ApiError(400, "Only the user's last message may hold images.", "messages")
         system = "\n\n".join(m.text for m in earlier if m.role in ("system", "developer"))
-        history = tuple((m.role, m.text) for m in earlier if m.role in ("user", "assistant"))
+        history = tuple(m.to_turn() for m in earlier if m.role not in ("system", "developer"))
         return Problem(
             id="",
             question=last.text,
@@ -152,6 +186,8 @@ class ChatRequest(_Strict):
             history=history,
             images=last.images,
             prefill=prefill or None,
+            tools=Toolbox(schemas) if schemas else None,
+            later_turns=tuple(later),
         )
 
 
@@ -159,6 +195,17 @@ class Choice(NamedTuple):
     text: str
     finish: str
     solution: dict[str, Any]
+    calls: Sequence[Call] = ()
+
+    def list_calls(self) -> list[dict[str, Any]]:
+        """As OpenAI's `tool_calls`. Their ids have to differ from those of earlier turns."""
+        message = to_openai(to_messages([to_turn("", self.calls)])[0])
+        return [call | {"id": f"call_{uuid4().hex}"} for call in message["tool_calls"]]
+
+    def to_message(self) -> dict[str, Any]:
+        if not self.calls:
+            return {"role": "assistant", "content": self.text}
+        return {"role": "assistant", "content": self.text or None, "tool_calls": self.list_calls()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,13 +217,13 @@ class Reply:
     def whole(self, choices: Sequence[Choice]) -> dict[str, Any]:
         listed = [
             {"index": index, "finish_reason": choice.finish, "logprobs": None}
-            | {"message": {"role": "assistant", "content": choice.text}}
+            | {"message": choice.to_message()}
             for index, choice in enumerate(choices)
         ]
         return self._framed("chat.completion", listed) | self.accounts(choices)
 
     def chunk(
-        self, index: int, delta: dict[str, str] | None, finish: str | None = None
+        self, index: int, delta: dict[str, Any] | None, finish: str | None = None
     ) -> dict[str, Any]:
         choice = {"index": index, "delta": delta, "finish_reason": finish}
         return self._framed("chat.completion.chunk", [] if delta is None else [choice])

@@ -16,6 +16,7 @@ from stratagem.core.plan_tags import knows_plans
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed
 from stratagem.core.tasks import all_of
+from stratagem.core.tools import MALFORMED
 from stratagem.evaluation.config import Setting
 from stratagem.runs.solver import Solver
 from stratagem.serve.protocol import ApiError, ChatRequest, Choice
@@ -46,7 +47,13 @@ class Job:
         return await all_of(self._write(*each) for each in self.attempts)
 
     async def _write(self, attempt: Attempt, relay: Relay) -> Choice:
-        solution = describe(attempt, await STRATEGIES[self.strategy].write(attempt), self.strategy)
+        outcome = await STRATEGIES[self.strategy].write(attempt)
+        solution = describe(attempt, outcome, self.strategy)
+        text, calls = attempt.writer.find_calls(attempt.decide(outcome)[1])
+        # The client gets a call that cannot be parsed as the text that it is.
+        if calls and MALFORMED not in calls:
+            relay.finish(text)
+            return Choice(relay.text, "tool_calls", solution, calls)
         relay.finish(solution["response"])
         finish = "length" if solution["truncated"] and not relay.stopped else "stop"
         return Choice(relay.text, finish, solution)
@@ -90,7 +97,12 @@ class Worker(Solver):
         prefill = prompter.begin(problem).response if problem.prefill else ""
         # A plan that is asked for in words has a chat of its own.
         roles = ["step", "execution", "answer", *(["plan"] if knows_plans(prompter) else [])]
-        streams = not STRATEGIES[setting.strategy].takes_budget
+        is_one_chain = not STRATEGIES[setting.strategy].takes_budget
+        if problem.tools and not (problem.tools.is_runnable or is_one_chain):
+            message = "A request with tools takes one chain. Use the strategy greedy or sample."
+            raise ApiError(400, message, "strategy")
+        # Until a turn has ended, its text may still turn out to be a call.
+        streams = is_one_chain and not problem.tools
         seed = secrets.randbits(63) if request.seed is None else request.seed
         attempts = []
         for index in range(request.n or 1):
@@ -103,7 +115,7 @@ class Worker(Solver):
 
     async def _checked(self, request: ChatRequest) -> Problem:
         """A request's problem. Long ones are tokenised in turn, outside the model's thread."""
-        if sum(len(message.text) for message in request.messages) > _SHORT_CHARACTERS:
+        if request.tools or sum(len(each.text) for each in request.messages) > _SHORT_CHARACTERS:
             return await self._loop.run_in_executor(
                 self._long_prompts, lambda: self._problem(request.problem())
             )
@@ -113,7 +125,8 @@ class Worker(Solver):
         """The setting that a request asks for, in its fields or as model=NAME:STRATEGY@BUDGET."""
         named, budget = self._read_model(request.model or self.name)
         budget = request.budget or budget
-        strategy = request.strategy or named or self.default.strategy
+        default = "greedy" if request.tools else self.default.strategy
+        strategy = request.strategy or named or default
         if strategy == "greedy" and request.temperature and not (request.strategy or named):
             strategy = "sample"
         sampling = {"temperature": request.temperature, "top_p": request.top_p}

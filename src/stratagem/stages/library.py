@@ -9,7 +9,7 @@ from typing import Any, Literal
 from stratagem.core import ranks
 from stratagem.core.files import Journal, write_text
 from stratagem.core.formats import migrate_search
-from stratagem.core.problem import Problem
+from stratagem.core.problem import Problem, refuse_tools
 from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.tasks import run_sync
 from stratagem.methods.templaterl.build import LibraryBuilder
@@ -89,6 +89,7 @@ def search(
     seed: int,
     journal: Path,
 ) -> Library:
+    refuse_tools(seeds, "A search for templates")
     plain = LibraryBuilder(model.engine, model.prompter, grader, config, seed)
     builder = ValidatedBuilder(plain) if config.validation else plain
     library = run_sync(builder.build(seeds, model.name, journal, model.conditions))

@@ -238,17 +238,20 @@ class _Race:
             own = [given[at] for at in nearest]
         shown = own[:most]
         return tuple(
-            WorkedExample(question=p.statement(), solution=worked_solution(p)) for p in shown
+            WorkedExample(
+                question=p.statement(), solution=worked_solution(p), turns=p.solution_turns
+            )
+            for p in shown
         )
 
     def _show_answers(self, race: KindRace) -> tuple[WorkedExample, ...]:
-        """Bare answers as examples, if the verifier takes a bare answer."""
+        """Bare answers as examples, if the verifier takes them and no tool is needed."""
         problems = (self._spare(race) or race.problems)[:_ANSWERS_SHOWN]
         replies = [(each, bare_answer(each, self.context.prompter)) for each in problems]
         return tuple(
             WorkedExample(question=problem.statement(), solution=reply)
             for problem, reply in replies
-            if reply and self.context.grader.grade(problem, reply).correct
+            if reply and not problem.tools and self.context.grader.grade(problem, reply).correct
         )
 
     def _heat(self, races: Sequence[KindRace], most: int = len(BUILT_IN)) -> bool:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from stratagem.core.problem import Problem
+from stratagem.core.problem import Problem, refuse_tools
 from stratagem.core.prompts import PromptFormat
 from stratagem.core.seeds import derive_seed, fingerprint
 from stratagem.core.tasks import run_sync
@@ -47,6 +47,7 @@ class SynthesisStage(Stage, SynthesisConfig):
 
     def run(self, context: StageContext, inputs: Artifacts) -> Results:
         chosen, models = list(inputs.problems["data"]), inputs.model
+        refuse_tools(chosen, "Synthesis")
         Random(derive_seed(context.seed, "synthesis")).shuffle(chosen)
         writer, conditions, at_once = None, None, _SYNTHESES_AT_ONCE
         with ExitStack() as stack:

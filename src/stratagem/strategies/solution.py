@@ -3,6 +3,7 @@
 from typing import Any
 
 from stratagem.core.plan_tags import has_tags
+from stratagem.core.tools import to_messages
 from stratagem.methods.e2c.format import sections
 from stratagem.strategies.attempt import Attempt, Outcome
 
@@ -14,7 +15,7 @@ def describe(attempt: Attempt, outcome: Outcome, strategy: str | None) -> dict[s
     found = sections(chosen) if planned else None
     return {
         "answer": vote.answer,
-        "response": chosen.response,
+        "response": chosen.last_turn,
         "strategy": strategy,
         "budget": attempt.budget if strategy else 1,
         "considered": list(outcome.considered),
@@ -27,4 +28,9 @@ def describe(attempt: Attempt, outcome: Outcome, strategy: str | None) -> dict[s
         "tokens": dict(attempt.written),
         "prompt_tokens": dict(attempt.read),
         "fallbacks": dict(attempt.fallbacks),
+        **(
+            {"turns": to_messages(t for s in chosen.spans for t in s.turns)}
+            if chosen.problem.tools
+            else {}
+        ),
     }

@@ -125,7 +125,7 @@ class Attempts:
 def is_lesson(record: Mapping[str, Any], checks_sums: bool = True) -> bool:
     """Whether a stored rollout can be trained on: it is right, and not by luck or by a cue at the
     cap."""
-    text = "".join(span["text"] for span in record["spans"][1:])
+    text = "".join(span["text"] for span in record["spans"][1:] if "turns" not in span)
     return is_right(record) and not (checks_sums and has_slip(text))
 
 

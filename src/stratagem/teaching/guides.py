@@ -16,6 +16,7 @@ from stratagem.core.formats import FORMAT
 from stratagem.core.plugins import load_plugin
 from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter
+from stratagem.core.tools import Turn
 from stratagem.core.trajectory import Trajectory
 from stratagem.methods.plain import Plain
 from stratagem.methods.templaterl.library import Library
@@ -47,6 +48,8 @@ class Guide(ABC):
 class WorkedExample(Config):
     question: str
     solution: str
+    turns: tuple[Turn, ...] = ()
+    """The tool calls and results before the solution."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class PromptGuide(Guide):
             for each in self.examples
             for turn in (
                 ("user", f"{each.question}\n\n{own}".strip()),
+                *each.turns,
                 ("assistant", each.solution),
             )
         )
@@ -150,7 +154,10 @@ def repeat_examples(choice: GuideChoice, like: Problem) -> list[Problem]:
     """A guide's worked examples as problems to train on, posed as `like` is. Those of `tuned` are
     repeated, so that a kind has about ten."""
     blank = replace(like.blind(), choices=(), history=(), images=(), prefill=None)
-    problems = [replace(blank, question=e.question, solution=e.solution) for e in choice.examples]
+    problems = [
+        replace(blank, question=e.question, solution=e.solution, solution_turns=e.turns)
+        for e in choice.examples
+    ]
     if choice.guide not in WORKED or not problems:
         return []
     return problems * (-(-10 // len(problems)) if choice.guide == "tuned" else 1)

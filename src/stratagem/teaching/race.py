@@ -129,9 +129,17 @@ def is_right(record: Mapping[str, Any]) -> bool:
 
 
 def pick_examples(records: Sequence[Record], count: int) -> tuple[WorkedExample, ...]:
-    """The shortest right rollouts that show some working."""
-    worked = [each for each in records if is_right(each) and "\n" in each["reply"].strip()]
-    shortest = sorted(worked, key=lambda each: len(each["reply"]))
+    """The shortest right rollouts that show some working, or call a tool without an error."""
+    examples = (
+        WorkedExample(
+            question=each["question"],
+            solution=each["reply"].strip(),
+            turns=tuple(t for span in each.get("spans", ()) for t in span.get("turns", ())),
+        )
+        for each in filter(is_right, records)
+    )
+    worked = (each for each in examples if each.turns or "\n" in each.solution)
+    sound = (e for e in worked if not any(text.startswith("Error: ") for _, text in e.turns))
+    shortest = sorted(sound, key=lambda each: (len(each.turns), len(each.solution)))
     # The very shortest are often guesses.
-    chosen = shortest[max(len(shortest) - count, 0) // 3 :][:count]
-    return tuple(WorkedExample(question=e["question"], solution=e["reply"].strip()) for e in chosen)
+    return tuple(shortest[max(len(shortest) - count, 0) // 3 :][:count])

@@ -86,7 +86,7 @@ class Grader:
 
     def gradable(self, problems: Iterable[Problem]) -> list[bool]:
         """For each problem, whether any answer could be marked correct."""
-        return [find_verifier(problem).gradable(problem) for problem in problems]
+        return [bool(p.episode) or find_verifier(p).gradable(p) for p in problems]
 
     def vote(
         self,

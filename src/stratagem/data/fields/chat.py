@@ -1,17 +1,20 @@
 """Parse prompts and solutions that are stored as lists of chat messages."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from stratagem.core.tools import Call, Turn, read_calls, to_turn
 from stratagem.data.fields.cells import block_of, is_empty, text_of, unpacked
 from stratagem.data.rows import excerpt
 
-NO_TOOLS = "tool calls are not supported yet. Remove the rows that have tools or tool calls."
+_OTHER_FORM = "tool calls are read only in OpenAI's form. Write `tool_calls`, and `tool` messages."
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "gpt", "model"), "assistant"),
+    "tool": "tool",
 }
 _THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking")
 _TAUGHT_KEYS = ("weight", "loss", "loss_mask", "train", "training", "trainable")
@@ -25,11 +28,13 @@ class Exchange(NamedTuple):
     thought: str = ""
     system: str = ""
     images: tuple[Any, ...] = ()
-    history: tuple[tuple[str, str], ...] = ()
+    history: tuple[Turn, ...] = ()
     untaught: frozenset[int] = frozenset()
     """The places in `history` of masked replies."""
     continues: bool = False
     """Whether the reply is marked as one to continue."""
+    calls: tuple[Turn, ...] = ()
+    """The tool calls and results between the question and the reply."""
 
 
 @dataclass
@@ -39,18 +44,32 @@ class _Turn:
     thought: str = ""
     images: list[Any] = field(default_factory=list)
     is_masked: bool = False
+    calls: list[Call] = field(default_factory=list)
+
+    @property
+    def is_reply(self) -> bool:
+        return self.role == "assistant" and not self.calls
+
+    def to_turn(self) -> Turn:
+        return to_turn(self.text, self.calls) if self.calls else (self.role, self.text)
 
     def add(self, message: Mapping[str, Any]) -> None:
+        if not is_empty(unpacked(message.get("function_call"))):
+            raise ValueError(_OTHER_FORM)
+        if not is_empty(listed := unpacked(message.get("tool_calls"))):
+            self.calls += read_calls(listed)
         is_reply = self.role == "assistant"
         is_off = any(message.get(key) in (0, "0") for key in _TAUGHT_KEYS)
         self.is_masked |= is_reply and (is_off or message.get("masked") is True)
         content = message.get("content", message.get("value"))
+        if self.role == "tool" and not isinstance(content, str | list):
+            content = json.dumps(content, ensure_ascii=False, default=str)
         thought = next(filter(None, map(message.get, _THOUGHT_KEYS)), None)
         self.thought = _join(self.thought, text_of(thought) if isinstance(thought, str) else "")
         for part in content if isinstance(content, list) else [content]:
             part = part if isinstance(part, Mapping) else {"text": part}
             if str(part.get("type")).startswith(("tool", "function")):
-                raise ValueError(NO_TOOLS)
+                raise ValueError(_OTHER_FORM)
             if image := part.get("image") or part.get("image_url"):
                 self.images.append(image)
             elif part.get("type") in _THOUGHT_KEYS:
@@ -73,14 +92,20 @@ def as_exchange(value: Any, keep_question: bool = False) -> Exchange | None:
         taught = [at for at, t in enumerate(turns) if t.role == "assistant" and not t.is_masked]
         turns = turns[: taught[-1] + 1] if taught and not keep_question else turns[:-1]
     images = tuple(image for turn in (system, *turns) for image in turn.images)
-    reply = turns.pop() if turns and turns[-1].role == "assistant" else _Turn("assistant")
+    reply = turns.pop() if turns and turns[-1].is_reply else _Turn("assistant")
+    calls: list[_Turn] = []
+    while turns and (turns[-1].calls or turns[-1].role == "tool"):
+        calls.insert(0, turns.pop())
+    if any(turn.is_masked for turn in calls):
+        raise ValueError("a tool call is masked, and its reply is not. Mask both, or neither.")
     return Exchange(
         user=turns.pop().text if turns else "",
         assistant=reply.text,
         thought=reply.thought,
         system=system.text,
         images=images,
-        history=tuple((turn.role, turn.text) for turn in turns),
+        history=tuple(turn.to_turn() for turn in turns),
+        calls=tuple(turn.to_turn() for turn in calls),
         untaught=frozenset(at for at, turn in enumerate(turns) if turn.is_masked),
         continues=any(messages[-1].get(flag) is True for flag in ("prefix", "partial")),
     )
@@ -113,15 +138,17 @@ def _read_turns(messages: list[Mapping[str, Any]]) -> tuple[_Turn, list[_Turn]]:
     system = _Turn("system")
     turns: list[_Turn] = []
     for message in messages:
-        if not all(is_empty(unpacked(message.get(k))) for k in ("tool_calls", "function_call")):
-            raise ValueError(NO_TOOLS)
         written = message.get("role") or message.get("from")
         if (role := _ROLES.get(str(written).lower())) is None:
             raise ValueError(
-                f"a chat message has the role {excerpt(written)}. Keep only system, user and "
-                "assistant messages: tool calls are not supported yet."
+                f"a chat message has the role {excerpt(written)}. Keep only system, user, "
+                "assistant and tool messages."
             )
-        if role != "system" and not (turns and turns[-1].role == role):
+        if role == "tool" and not (turns and (turns[-1].calls or turns[-1].role == "tool")):
+            raise ValueError(
+                "a message with the role 'tool' follows no call. Add the call, or remove it."
+            )
+        if role == "tool" or (role != "system" and not (turns and turns[-1].role == role)):
             turns.append(_Turn(role))
         (system if role == "system" else turns[-1]).add(message)
     return system, turns

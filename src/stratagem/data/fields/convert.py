@@ -1,16 +1,17 @@
 """Convert rows that have the same columns into `Problem`s."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.files import TOO_DEEP
 from stratagem.core.problem import Problem
+from stratagem.core.tools import Toolbox, read_schemas
 from stratagem.data.fields.answers import AnswerReader
 from stratagem.data.fields.cells import text_of
 from stratagem.data.fields.choices import Choices, read_choices, shuffled_choices
 from stratagem.data.fields.columns import Columns, first_value
-from stratagem.data.fields.golds import gold_text
+from stratagem.data.fields.golds import as_list, gold_text
 from stratagem.data.fields.images import is_missing
 from stratagem.data.fields.instructions import answer_style
 from stratagem.data.fields.labels import letter_for, option_letters
@@ -51,7 +52,7 @@ def to_problems(
         options.purpose.needs_gold
         and options.answer is None
         and not (schema.answer or schema.rating)
-        and not any(p.solution for p in problems)
+        and not any(p.solution or p.solution_turns for p in problems)
     ):
         raise StratagemError(
             f"{columns.source}: no column holds the answer. {columns.listed()} Name it `answer`, "
@@ -104,6 +105,8 @@ def _problem(
         history=chat.history,
         untaught_turns=chat.untaught,
         prefill=prefill,
+        tools=_read_tools(row, schema) if schema.tools else None,
+        solution_turns=() if is_rejected(row, schema) else chat.calls,
         aliases=answers.aliases(row, gold) if is_free else (),
         answer_type=answers.list_type(row) if is_free else None,
         verifier="countdown" if is_free and answers.is_puzzle(row) else None,
@@ -114,6 +117,12 @@ def _problem(
         columns=row.cells,
     )
     return problem, unlabelled
+
+
+def _read_tools(row: Row, schema: Schema) -> Toolbox | None:
+    """A column of other things, such as a workshop's tools, describes none."""
+    listed = [each for each in as_list(first_value(schema.tools, row)) if isinstance(each, Mapping)]
+    return Toolbox(read_schemas(listed)) if listed else None
 
 
 def _kind(row: Row, schema: Schema) -> str | None:

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stratagem.data.fields.cells import block_of, is_empty, text_of
-from stratagem.data.fields.chat import NO_TOOLS, Exchange, as_exchange, as_messages, read_history
+from stratagem.data.fields.chat import Exchange, as_exchange, as_messages, read_history
 from stratagem.data.fields.columns import Column, first_value, folded
-from stratagem.data.fields.golds import as_list, gold_text, marked_gold
+from stratagem.data.fields.golds import gold_text, marked_gold
 from stratagem.data.fields.images import geometry3k_diagram, images_in
 from stratagem.data.fields.schema import Schema
 from stratagem.data.rows import Row
@@ -21,10 +21,6 @@ _LONGEST_OPENING = 500
 
 def read_exchange(row: Row, schema: Schema) -> tuple[Exchange, str | None]:
     """Return the row's exchange, and its prefill."""
-    if schema.tools and any(
-        isinstance(t, Mapping) for t in as_list(first_value(schema.tools, row))
-    ):
-        raise ValueError(NO_TOOLS)
     chat, question, prefill = Exchange(), "", None
     earlier = read_history(first_value(schema.history, row)) if schema.history else []
     for names in schema.question:
@@ -59,6 +55,7 @@ def read_exchange(row: Row, schema: Schema) -> tuple[Exchange, str | None]:
         images=tuple(images),
         assistant=reply.assistant,
         thought=reply.thought or thought,
+        calls=reply.calls or chat.calls,
     ), prefill
 
 

@@ -117,7 +117,7 @@ def find_schema(columns: Columns, options: Options) -> Schema:
         solution=mapped("solution", solution),
         thought=mapped("thought", tuple(c for c in thought if c not in {*answer, *asked})),
         history=mapped("history", history if _holds_lists(history, columns) else ()),
-        tools=columns.named("tools", "functions", "tool_calls"),
+        tools=columns.named("tools", "functions"),
         images=mapped("images", columns.best(names.IMAGES) or _matching(columns, _IMAGE_COLUMN)),
         id=mapped("id", columns.best(names.ID)[:1]),
         kind=mapped("kind", columns.named("kind")[:1]),

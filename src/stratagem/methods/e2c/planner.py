@@ -70,7 +70,7 @@ class Planner:
         if role == "execution":
             begun = prompter.begin(problem, messages)
         else:
-            prompt = prompter.chat(messages, problem.images)
+            prompt = prompter.prompt(problem, messages)
             begun = Trajectory(replace(problem, prefill=None), (prompt,))
         begun = prompter.past_thought(begun)
         if prompter.continues and not begun.reply:

@@ -183,9 +183,7 @@ async def _make_template(
         subquestions=round(fmean(parts), 3),
         origin="search",
         support=len(right),
-        questions=tuple(
-            shorten_question(problem.question) for problem in problems[:MOST_QUESTIONS]
-        ),
+        questions=tuple(shorten_question(each.question) for each in problems[:MOST_QUESTIONS]),
         example=SolvedExample(
             question=problems[0].question,
             response=right[0].trajectory.response,
