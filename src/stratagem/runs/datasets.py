@@ -23,7 +23,7 @@ from stratagem.stages.base import Data, Needs
 
 logger = logging.getLogger(__name__)
 
-HELD_OUT = "problems held out of data.train"
+HELD_OUT = "the test split of data.train"
 
 
 @dataclass

@@ -19,7 +19,9 @@ const svg = (tag, attributes = {}, ...children) => build("2000/svg", tag, attrib
 const note = (...text) => html("p", { class: "soft" }, text);
 const heading = text => html("h2", { id: text.toLowerCase().replace(/\W+/g, "-") }, text);
 const unique = values => [...new Set(values)];
-const percent = value => `${(100 * value).toFixed(1)}%`;
+// Python rounds 81.25 to 81.2, and the page has to agree with the terminal.
+const tenths = value => (value % 1 === 0.25 ? value - 0.01 : value).toFixed(1);
+const percent = value => `${tenths(100 * value)}%`;
 const whole = value => Math.round(value).toLocaleString("en");
 const clipped = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 const between = ([low, high]) => `${percent(low)} to ${percent(high)}`;

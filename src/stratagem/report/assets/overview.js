@@ -2,7 +2,7 @@ const SEVERAL = DATA.runs.length > 1;
 const KINDS_SHOWN = 40;
 const named = (run, stage) => (SEVERAL ? `${run.family}: ${stage.name}` : stage.name);
 const setting = result => (result.budget > 1 ? `${result.strategy} ×${result.budget}` : result.strategy);
-const signed = value => `${value < 0 ? "−" : "+"}${Math.abs(100 * value).toFixed(1)}`;
+const signed = value => `${value < 0 ? "−" : "+"}${tenths(Math.abs(100 * value))}`;
 const noise = row => `${row.significant ? "beyond" : "within"} the noise`;
 
 function headline(run) {
@@ -71,7 +71,7 @@ function answer(run) {
     SEVERAL && note(run.model),
     headline(run),
     outcome(run),
-    total(stage => stage.seconds) > 0 && note(`${run.stages.every(stage => stage.done) ? "It" : "Its finished stages"} took ${duration(total(stage => stage.seconds))}, and sampled ${whole(total(sampled))} tokens.`),
+    total(stage => stage.seconds) > 0 && note(`${run.stages.every(stage => stage.done) ? "It" : "Its finished stages"} took ${duration(total(stage => stage.seconds))}, and sampled ${whole(total(sampled))} tokens outside validation.`),
     run.warnings.map(text => html("p", { class: "warning" }, text)),
     rows.length > 0 && table(["Stage", ...(sources ? ["Data"] : []), "Accuracy", "95% interval", "0 to 100%", "Strategy", "Tokens a problem"],
       rows.map(([stage, r]) => [stage.name, ...(sources ? [r.data] : []), html("b", {}, percent(r.accuracy)), between(r.ci95), intervalBar(r, tintOf(run)), setting(r), whole(r.tokens_per_problem)])),
