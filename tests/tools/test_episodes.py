@@ -194,9 +194,13 @@ class Counter:
 )
 def test_an_environment_keeps_state_and_gives_the_reward(target, verdict):
     turns = [calling("add", amount=1), calling("add", amount="3"), "Done."]
-    rollout, _ = play(turns, {"prompt": "Count.", "target": target}, env=Counter, answer="none")
+    rollout, prompter = play(
+        turns, {"prompt": "Count.", "target": target}, env=Counter, answer="none"
+    )
     assert (rollout.verdict.status, rollout.verdict.score) == verdict
     assert results(rollout) == ["1", "4"]
+    again = Writer(None, prompter, 1.0).finish(rollout.trajectory, 0)
+    assert run_sync(again) is rollout.trajectory
     assert "Count.\n\nYour lucky number is" in rollout.trajectory.spans[0].text
     assert "boxed" not in rollout.trajectory.spans[0].text
 

@@ -92,6 +92,11 @@ def test_teach_shows_worked_calls_and_trains_on_episodes(caller, tmp_path):
     assert summary["stages"]["after"]["accuracy"] == 1
 
 
+def test_tools_that_are_only_described_are_not_evaluated_on(caller):
+    with pytest.raises(StratagemError, match="nothing runs them"):
+        stratagem.evaluate(caller, [worked_chat(1, "apples", 7)])
+
+
 def test_a_search_is_refused_as_it_would_call_no_tool(caller):
     with pytest.raises(StratagemError, match="calls no tools"):
         stratagem.build_library(caller, problems(range(4)), "unused.toml")

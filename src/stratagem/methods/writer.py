@@ -108,6 +108,9 @@ class Writer:
     async def _play(self, trajectory: Trajectory, tools: Toolbox, seed: int) -> Trajectory:
         """The model and its tools take turns, until it replies without a call or meets a limit."""
         last = trajectory.spans[-1]
+        # It has been finished before, and a new environment would have lost its state.
+        if last.role == "answer" or trajectory.environment_reward is not None:
+            return trajectory
         # A template's step may end before the turn does, and so before any call.
         if last.finish != "eos" and last.role != "execution" and not trajectory.truncated:
             trajectory = await self.step(trajectory, seed)

@@ -32,6 +32,15 @@ def check_images(
         read_images(problem.images, problem.place or source)
 
 
+def _check_tools_run(problems: Iterable[Problem], source: str) -> None:
+    """An episode ends at a call that nothing runs, and only a verifier could grade that."""
+    if any(p.tools and not (p.tools.is_runnable or p.verifier) for p in problems):
+        raise StratagemError(
+            f"{source} describes tools, and nothing runs them. Add ::tools=module:name, or a "
+            "::verifier that checks the call."
+        )
+
+
 def is_own_task(source: Any) -> bool:
     """Whether a source holds the user's own problems, and not only benchmarks or generators."""
     described = describe_source(source) or []
@@ -122,6 +131,8 @@ class Sources:
         quiet: bool = False,
     ) -> Audit:
         check_images(reading.problems, self.prompter, name)
+        if need_answers:
+            _check_tools_run(reading.problems, name)
         found = audit(
             reading.problems,
             gradable=self.grader.gradable,
