@@ -481,3 +481,10 @@ def test_two_ranks_choose_as_one_does(sayer, tmp_path):
     assert two["stages"]["tie"]["validation"]["trained"] == {"accuracy": 1, "problems": 67}
     assert two["outcome"] == one["outcome"]
     assert torch.equal(*(read_weights(tmp_path / "two" / name / "model") for name in ("up", "tie")))
+
+
+def test_a_stage_that_made_no_update_answers_only_the_watched_problems(sayer, tmp_path):
+    keys = {"data.validation": asking(9, range(300, 370)), "data.eval": None}
+    recipe = define(sayer, 9, rl=RL | {"steps": 1})
+    rl = stratagem.run(recipe, tmp_path, keys)["stages"]["rl"]
+    assert (rl["kept"], rl["validation"]["trained"]["problems"]) == ("start", 64)

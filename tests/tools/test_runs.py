@@ -55,7 +55,7 @@ def test_rl_scores_episodes_as_they_were_sampled_and_resumes_exactly(caller, tmp
     def stop(metrics):
         raise StopRun
 
-    rl = RL | keys | {"rewards": ["answer", "length"], "length_valid": 0, "temperature": 1.8}
+    rl = RL | keys | {"rewards": ["answer", "length"], "length_valid": 0, "temperature": 1.55}
     recipe = recipe_for(caller, {"rl": rl, "after": {"kind": "eval"}}, train=problems(range(4)))
     recipe["data"]["eval"] = problems((50, 51))
     stratagem.run(recipe, tmp_path / "whole")
