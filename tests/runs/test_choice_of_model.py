@@ -483,7 +483,7 @@ def test_two_ranks_choose_as_one_does(sayer, tmp_path):
     assert torch.equal(*(read_weights(tmp_path / "two" / name / "model") for name in ("up", "tie")))
 
 
-def test_a_stage_that_made_no_update_answers_only_the_watched_problems(sayer, tmp_path):
+def test_models_that_differ_on_no_watched_problem_answer_no_others(sayer, tmp_path):
     keys = {"data.validation": asking(9, range(300, 370)), "data.eval": None}
     recipe = define(sayer, 9, rl=RL | {"steps": 1})
     rl = stratagem.run(recipe, tmp_path, keys)["stages"]["rl"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from transformers import AutoTokenizer, pipeline
+from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 
 import stratagem
 from stratagem import StratagemError
@@ -144,6 +144,13 @@ def test_the_base_models_tokenizer_files_are_kept_as_they_are(adapted, tmp_path)
     written = json.loads((target / "tokenizer_config.json").read_bytes())
     assert written["tokenizer_class"] == "PreTrainedTokenizerFast"
     assert (target / "preprocessor_config.json").read_text() == '{"size": 3}'
+
+
+def test_it_is_greedy_by_a_key_that_vllm_reads_and_can_be_saved_again(adapted, tmp_path):
+    target = stratagem.export(adapted, tmp_path / "out", measure=0)
+    model = AutoModelForCausalLM.from_pretrained(target)
+    assert model.generation_config.to_diff_dict()["top_k"] == 1
+    model.save_pretrained(tmp_path / "again")
 
 
 def test_a_layer_that_the_model_lacks_is_named(tmp_path):

@@ -57,7 +57,8 @@ def judge(
     trained: Scores, start: Scores, measure_rest: Callable[[], tuple[Scores, Scores]]
 ) -> tuple[bool, Scores, Scores]:
     """Whether the trained model replaces its start, with the scores that decided it."""
-    if 0 <= compute_lead(trained, start) < CLEAR_LEAD:
+    differ = any(_differences(trained, start, find_measure(trained, start)))
+    if differ and 0 <= compute_lead(trained, start) < CLEAR_LEAD:
         trained, start = map(_join, (trained, start), measure_rest())
     return compute_lead(trained, start) >= LEAD_TO_KEEP, trained, start
 

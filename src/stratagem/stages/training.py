@@ -85,9 +85,6 @@ class TrainingStage(Stage, TrainConfig):
         if loop.policy.adapter:
             results["adapter"] = f"{folder.name}/adapter"
         validation, records, history = loop.validation, loop.validations, loop.history
-        if validation and not loop.policy.optimizer.updates:
-            # The weights have not changed, so further problems could settle nothing.
-            validation = replace(validation, problems=validation.problems[: validation.watched])
         step = loop.best_step if self.keep == "best" else len(history)
         stopped, format = (
             loop.has_fallen and len(history) < loop.steps,

@@ -78,7 +78,7 @@ def _describe_use(origin: Origin) -> Iterator[str]:
     prompt = origin.prompt
     yield (
         "Give it only the question. Its chat template adds the prompt of training, and it decodes "
-        f"greedily, for up to {prompt.most_tokens} tokens."
+        f"greedily, for up to {prompt.most_tokens} tokens. To sample, raise `top_k`."
         + " It writes a plan, and then executes it." * bool(prompt.plans)
         + " Its training was guided by the templates in `library.toml`." * bool(origin.library)
         + " `scorer.json` predicts from its states whether it is right." * bool(origin.scorer)

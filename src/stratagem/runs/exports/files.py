@@ -55,7 +55,9 @@ def write_prompt_files(prompter: Prompter, problems: Sequence[Problem], folder: 
     def edit_generation(config: dict[str, Any]) -> None:
         for key in (*_SAMPLING, "_from_model_config"):
             config.pop(key, None)
-        config |= {"do_sample": False, "max_new_tokens": prompter.format.most_tokens}
+        # Greedy in a way that vLLM reads too. It ignores do_sample, and transformers refuses to
+        # save a model again whose temperature is 0.
+        config |= {"do_sample": True, "top_k": 1, "max_new_tokens": prompter.format.most_tokens}
         config["eos_token_id"] = sorted(prompter.eos_ids, key=lambda token: (token != end, token))
 
     _edit(folder / "tokenizer_config.json", edit_tokenizer)
