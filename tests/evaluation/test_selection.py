@@ -59,8 +59,8 @@ def test_only_a_clear_fall_stops_a_stage(solved, fallen):
         (9, 20, False, 20),
         (12, 10, True, 40),
         (12, 8, False, 40),
-        (10, 14, True, 40),
-        (10, 10, False, 40),
+        (11, 14, True, 40),
+        (10, 14, False, 20),
     ],
 )
 def test_the_other_problems_are_measured_only_in_doubt(watched, rest, kept, measured):
@@ -80,3 +80,9 @@ def test_noise_seldom_keeps_a_worse_model_or_drops_a_better_one(
     assert worse <= keeps_worse
     assert 1 - better <= drops_better
     assert far_better >= 0.95
+
+
+def test_a_tie_between_models_that_differ_is_in_doubt():
+    swapped = {"accuracy": solving(10)["accuracy"][::-1]}
+    better, ours, _ = judge(swapped, solving(10), lambda: (solving(20), solving(10)))
+    assert (better, len(ours["accuracy"])) == (True, 40)

@@ -131,6 +131,8 @@ def _choose_model(
         if not better:
             best, results["kept"] = inputs.given, "given"
     if best is not trained:
+        # Another rank may still be reading the folder.
+        ranks.gather(None)
         ranks.on_rank_zero(partial(_replace_model, folder, best))
         results.pop("adapter", None)
         results["plans"] = best.prompter.format.plans

@@ -25,7 +25,10 @@ def write_snippet(path: str, dtype: str, trust_remote_code: bool, adapter: bool)
     trust = ", trust_remote_code=True" * trust_remote_code
     # For an adapter, the pipeline would take the base model's chat template and way of stopping.
     tokenizer = f", tokenizer={path!r}" * adapter
-    own = f"generate.model.generation_config = GenerationConfig.from_pretrained({path!r})\n"
+    own = (
+        f"decoding = GenerationConfig.from_pretrained({path!r})\n"
+        "generate.generation_config = generate.model.generation_config = decoding\n"
+    )
     return (
         f"from transformers import {'GenerationConfig, ' * adapter}pipeline\n\n"
         f'generate = pipeline("text-generation", {path!r}{tokenizer}, dtype="{dtype}"{trust})\n'
