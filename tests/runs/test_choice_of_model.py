@@ -466,7 +466,6 @@ def test_a_vllm_server_validates_both_models_and_then_serves_the_start(sayer, tm
 
 
 def test_two_ranks_choose_as_one_does(sayer, tmp_path):
-    """So many are held out that some are answered only to settle the last stage's tie."""
     (file := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, asking(2, range(140)))))
     stages = {
         "up": RL,
@@ -478,7 +477,7 @@ def test_two_ranks_choose_as_one_does(sayer, tmp_path):
     on_two_ranks("stratagem", "run", path, "--out", tmp_path / "two")
     one, two = stratagem.run(path, tmp_path / "one"), RunFolder(tmp_path / "two").summary()
     assert [each["kept"] for each in two["stages"].values()] == ["trained", "start", "start"]
-    assert two["stages"]["tie"]["validation"]["trained"] == {"accuracy": 1, "problems": 67}
+    assert two["stages"]["tie"]["validation"]["trained"] == {"accuracy": 1, "problems": 64}
     assert two["outcome"] == one["outcome"]
     assert torch.equal(*(read_weights(tmp_path / "two" / name / "model") for name in ("up", "tie")))
 

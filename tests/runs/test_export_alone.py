@@ -102,7 +102,7 @@ def test_the_cards_snippet_runs_and_the_card_holds_no_path_or_row(
     snippet = re.search(r"```python\n(.*?)```", card, re.DOTALL)[1]
     capsys.readouterr()
     exec(snippet.replace("Your question", "Ada has 100 apples."), names := {})
-    assert names["generate"].generation_config.top_k == 1
+    assert names["generate"].model.generation_config.top_k == 1
     assert SYSTEM in names["generate"].tokenizer.apply_chat_template(chat("?"), tokenize=False)
     assert capsys.readouterr().out.strip() == stratagem.read_samples(adapted)[0].response.strip()
     assert "own answer to 3 of 3 validation problems" in card
