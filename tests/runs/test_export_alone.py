@@ -11,6 +11,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 
 import stratagem
 from stratagem import StratagemError
+from stratagem.core.prompts import Prompter, PromptFormat
+from stratagem.runs.exports.files import copy_base_files, write_prompt_files
 from tests.support import (
     CHAT_TEMPLATE,
     LAST,
@@ -152,6 +154,14 @@ def test_it_is_greedy_by_a_key_that_vllm_reads_and_can_be_saved_again(adapted, t
     model = AutoModelForCausalLM.from_pretrained(target)
     assert model.generation_config.to_diff_dict()["top_k"] == 1
     model.save_pretrained(tmp_path / "again")
+
+
+def test_granites_tokenizer_splits_numbers_as_in_training_without_a_model_config(tmp_path):
+    name, text = "ibm-granite/granite-4.0-350m", "5940*m = 142560:\n\nSo."
+    prompter = Prompter(AutoTokenizer.from_pretrained(name), PromptFormat(), 512)
+    copy_base_files(name, True, tmp_path)
+    write_prompt_files(prompter, [], tmp_path)
+    assert AutoTokenizer.from_pretrained(tmp_path).encode(text) == prompter.tokenizer.encode(text)
 
 
 def test_a_layer_that_the_model_lacks_is_named(tmp_path):

@@ -44,7 +44,9 @@ def load_prompter(name: str, format: PromptFormat, engine: EngineConfig) -> Prom
         source = (
             name if (Path(name) / "tokenizer_config.json").exists() else adapter_base(name) or name
         )
-        tokenizer = _pretrained(AutoTokenizer, source, trust_remote_code=engine.trust_remote_code)
+        # An adapter's folder has no config, which has a say in the tokenizer's class.
+        options = {"config": config, "trust_remote_code": engine.trust_remote_code}
+        tokenizer = _pretrained(AutoTokenizer, source, **options)
     if (Path(name) / EXPORT_FILE).exists() and isinstance(tokenizer.chat_template, str):
         # An export's template adds the run's prompt, which the prompter does itself.
         tokenizer.chat_template = _EXPORTED_PROMPT.sub("", tokenizer.chat_template) or None

@@ -51,6 +51,10 @@ def write_prompt_files(prompter: Prompter, problems: Sequence[Problem], folder: 
     def edit_tokenizer(config: dict[str, Any]) -> None:
         config |= {"chat_template": template} if "chat_template" in config else {}
         config.pop("name_or_path", None)
+        # A base model may name a class that splits text otherwise, which transformers overrules
+        # only beside a config.json. This name takes tokenizer.json as it is, in every release.
+        if type(prompter.tokenizer).__name__ == "TokenizersBackend":
+            config["tokenizer_class"] = "PreTrainedTokenizerFast"
 
     def edit_generation(config: dict[str, Any]) -> None:
         for key in (*_SAMPLING, "_from_model_config"):
