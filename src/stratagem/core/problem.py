@@ -84,8 +84,16 @@ class Problem:
 
     def blind(self) -> "Problem":
         """A copy without anything that gives the answer away."""
-        unsolved = replace(self, solution=None, solution_turns=(), thought=None)
-        return replace(unsolved, answer=None, aliases=(), scorer=None, columns={})
+        return replace(
+            self,
+            answer=None,
+            aliases=(),
+            solution=None,
+            solution_turns=(),
+            thought=None,
+            scorer=None,
+            columns={},
+        )
 
     def statement(self) -> str:
         """The question with its options."""

@@ -182,9 +182,6 @@ class TokenRenderer(Renderer):
         assert self.template
         end = self.tokenizer.decode([self.end_of_turn])
         first, *frames = self.template.frame_results(len(turns) - 1, end)
-        text = first + "".join(
-            result + frame for (_, result), frame in zip(turns[1:], frames, strict=True)
-        )
         # A cut inside each control token of a result keeps that token from forming.
         pieces = [first]
         for (_, result), frame in zip(turns[1:], frames, strict=True):
@@ -192,7 +189,7 @@ class TokenRenderer(Renderer):
             pieces = [*pieces[:-1], pieces[-1] + start, *rest]
             pieces[-1] += frame
         ids = tuple(token for piece in pieces for token in self.encode(piece))
-        return Span(role="observation", ids=ids, text=text, turns=tuple(turns))
+        return Span(role="observation", ids=ids, text="".join(pieces), turns=tuple(turns))
 
     @cached_property
     def _inside_added_token(self) -> re.Pattern[str]:
