@@ -9,7 +9,7 @@ import torch
 from stratagem.core.training import TrainingSample
 from stratagem.trainer import tree_attention
 from stratagem.trainer.losses import LossInputs, kl_penalty, ppo_clip_loss
-from tests.support import FAST, GENERAL, tiny_model
+from tests.support import FAST, GENERAL, injected, tiny_model
 from tests.trainer.batches import (
     ADVANTAGES,
     formula,
@@ -43,6 +43,27 @@ def test_long_paths_take_the_fused_kernel_with_the_same_gradient(architecture, m
     monkeypatch.setattr(tree_attention, "_SMALL", 100)
     found = gradient(rows_of(rollouts(architecture)), architecture)
     assert relative_error(found, expected_gradient(architecture)) < CLOSE
+
+
+@pytest.mark.parametrize("small", [100, 10**6])
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "gemma3_text"])
+def test_short_branches_gather_their_stem_once(architecture, small, monkeypatch):
+    def find(shortest_stem):
+        monkeypatch.setattr(tree_attention, "_SHORTEST_STEM", shortest_stem)
+        gathered.clear()
+        return gradient(rows_of(branches), architecture), sum(gathered)
+
+    def counted(self, *arguments):
+        gathered.append(self.keys.numel())
+        return attend(self, *arguments)
+
+    stem, gathered, attend = injected(*range(5, 105)), [], tree_attention._Block.attend
+    branches = [replace(each, spans=(stem, *each.spans[1:3])) for each in rollouts(architecture)]
+    monkeypatch.setattr(tree_attention, "_SMALL", small)
+    monkeypatch.setattr(tree_attention._Block, "attend", counted)
+    (bundled, few), (apart, many) = find(96), find(10**6)
+    assert relative_error(bundled, apart) < CLOSE
+    assert few < many / 2
 
 
 @pytest.mark.parametrize("architecture", ["llama", "stablelm"])

@@ -129,6 +129,8 @@ def _write_recipe(task: Task, problems: int, tokens: int, has_test: bool) -> dic
         # The gold answer is the whole reply, so there is nothing to sample for.
         race["guides"] = ["answers"]
         rounds |= {"mini_batch": 16, "lr": 4e-4, "micro_batch_tokens": 2048}
+        # An anchor has several times the tokens of such a lesson.
+        rounds["anchor_share"] = 0.05
     elif tokens >= _LEAST_TOKENS_FOR_GRPO:
         rounds["tokens"] -= round(_GRPO_SHARE * tokens)
         stages["rl"] = rl

@@ -285,8 +285,8 @@ class RoundsLoop(BudgetedLoop):
 
 
 def _outcome(kind: str, tries: Sequence[Metrics]) -> tuple[str, bool, bool]:
-    """A kind that learns from bare answers has no tries, and counts as failing and being mended."""
-    return kind, bool(tries) and tries[0]["lesson"], not tries or any(t["lesson"] for t in tries)
+    """A kind that learns from bare answers has no tries, and so counts as failing."""
+    return kind, bool(tries) and tries[0]["lesson"], any(each["lesson"] for each in tries)
 
 
 def _spans(record: Mapping[str, Any]) -> list[Span]:
