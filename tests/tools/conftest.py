@@ -1,9 +1,14 @@
+from dataclasses import replace
 from random import Random
 
 import pytest
+from transformers import AutoTokenizer
 
 import stratagem
-from tests.support import LAST, quick_model, small_recipe, tiny_tokenizer
+from stratagem.core.call_syntax import write_tagged
+from stratagem.core.prompts import Prompter, PromptFormat
+from stratagem.core.tools import Call
+from tests.support import LAST, Scripted, quick_model, small_recipe, tiny_tokenizer
 
 TEMPLATE = (
     "{% if tools %}<turn>tools\n{% for t in tools %}{{ t.function.name }} {% endfor %}<end>\n"
@@ -20,6 +25,26 @@ def count(what: str) -> int:
         what: Its name.
     """
     return COUNTS[what]
+
+
+def calling(name="count", **arguments):
+    return write_tagged("", [Call(name, arguments)])
+
+
+class Turns(Scripted):
+    """Writes these turns in order, or what a function gives, and ends each."""
+
+    def __init__(self, turns, tokenizer=None, **format):
+        def in_order(context, _):
+            return turns[sum(bool(span.turns) for span in context)]
+
+        prompter = Prompter(tokenizer or tiny_tokenizer(TEMPLATE), PromptFormat(**format), 30_000)
+        super().__init__(turns if callable(turns) else in_order, prompter)
+
+    async def sample(self, context, params):
+        span = await super().sample(context, params)
+        ids, logprobs = (*span.ids, self.prompter.end_of_turn), (*span.logprobs, -1.0)
+        return replace(span, ids=ids, logprobs=logprobs, finish="eos")
 
 
 def worked_chat(number, fruit, result):
@@ -54,3 +79,8 @@ def teach_to_call(folder):
 def caller(once):
     """A run whose model learned by SFT to count apples with a tool, and to box its result."""
     return str(once("caller", teach_to_call) / "run")
+
+
+@pytest.fixture
+def granite():
+    return AutoTokenizer.from_pretrained("ibm-granite/granite-4.0-350m")

@@ -3,46 +3,30 @@
 import asyncio
 import random
 import time
-from dataclasses import replace
 
 import pytest
-from transformers import AutoTokenizer
 
 import stratagem
 from stratagem import StratagemError
 from stratagem.core.call_syntax import BARE, TAGGED, parse_calls, write_tagged
-from stratagem.core.prompts import Prompter, PromptFormat
-from stratagem.core.tasks import all_of, run_sync
+from stratagem.core.tasks import all_of, require_lockstep, run_sync
 from stratagem.core.tools import MALFORMED, Call, to_messages
 from stratagem.core.training import TrainingSample
 from stratagem.core.trajectory import context_ids
 from stratagem.methods.plain import Plain
 from stratagem.methods.solutions import teach_solution
 from stratagem.methods.templaterl.actions import Action, follow_actions
+from stratagem.methods.tool_runner import ToolRunner
 from stratagem.methods.writer import Writer
+from stratagem.rl.advantages import compute_span_advantages
+from stratagem.rl.config import RolloutConfig
+from stratagem.rl.imitation import imitate
 from stratagem.verifiers import Grader
-from tests.support import CHAT_TEMPLATE, Scripted, tiny_tokenizer
-from tests.tools.conftest import TEMPLATE, count, worked_chat
+from tests.support import CHAT_TEMPLATE, tiny_tokenizer
+from tests.tools.conftest import Turns, calling, count, worked_chat
 
 ROW = {"question": "How many apples?", "answer": 7}
 DONE = "\\boxed{7}"
-
-
-def calling(name="count", **arguments):
-    return write_tagged("", [Call(name, arguments)])
-
-
-class Turns(Scripted):
-    """Writes these turns in order, and ends each."""
-
-    def __init__(self, turns, tokenizer=None):
-        prompter = Prompter(tokenizer or tiny_tokenizer(TEMPLATE), PromptFormat(), 9000)
-        super().__init__(lambda context, _: turns[sum(bool(s.turns) for s in context)], prompter)
-
-    async def sample(self, context, params):
-        span = await super().sample(context, params)
-        ids, logprobs = (*span.ids, self.prompter.end_of_turn), (*span.logprobs, -1.0)
-        return replace(span, ids=ids, logprobs=logprobs, finish="eos")
 
 
 def play(turns, row=ROW, tokenizer=None, **options):
@@ -55,11 +39,6 @@ def play(turns, row=ROW, tokenizer=None, **options):
 
 def results(rollout):
     return [text for span in rollout.trajectory.spans for _, text in span.turns[1:]]
-
-
-@pytest.fixture(scope="module")
-def granite():
-    return AutoTokenizer.from_pretrained("ibm-granite/granite-4.0-350m")
 
 
 def test_the_ids_of_an_episode_are_those_of_the_whole_chat_and_only_replies_are_trained(granite):
@@ -203,6 +182,62 @@ def test_an_environment_keeps_state_and_gives_the_reward(target, verdict):
     assert run_sync(again) is rollout.trajectory
     assert "Count.\n\nYour lucky number is" in rollout.trajectory.spans[0].text
     assert "boxed" not in rollout.trajectory.spans[0].text
+
+
+class Stairs(Counter):
+    """Pays for each step at once, and ends the episode at the top."""
+
+    def add(self, amount: int) -> int:
+        """Climb.
+
+        Args:
+            amount: How far.
+        """
+        self.turn_reward, self.done = amount / 10, self.total + amount >= self.target
+        return super().add(amount)
+
+
+def climb(*amounts):
+    turns = [*(calling("add", amount=amount) for amount in amounts), "Done."]
+    return play(turns, {"prompt": "Climb.", "target": 4}, env=Stairs, answer="none")
+
+
+def test_an_environment_ends_its_episode_and_nothing_after_the_last_call_is_trained():
+    rollout, prompter = climb(1, 3, 5)
+    assert (rollout.correct, rollout.trajectory.turn_rewards) == (True, [0.1, 0.3])
+    taught = imitate(rollout.trajectory.spans, 1.0, prompter.end_of_turn)
+    assert len(taught.target_ids) == rollout.trajectory.sampled_tokens
+
+
+def test_a_turn_gets_credit_for_its_own_and_later_rewards_only():
+    group = [climb(1, 3)[0], climb(3, 1)[0]]
+    for rollout in group:
+        rollout.reward = 1.4
+    first, second = compute_span_advantages(group, RolloutConfig())
+    spans = group[0].trajectory.spans
+    assert (first[1], second[1]) == (0, 0)
+    assert (first[3], second[3]) == pytest.approx((0.1, -0.1))
+    expected = [0] * len(spans[1].ids) + [0.1] * len(spans[3].ids)
+    assert TrainingSample.of(spans, pg=first).weights["pg"] == pytest.approx(expected)
+
+
+def test_the_speed_of_an_async_tool_does_not_change_when_its_episode_goes_on():
+    async def turn_of_return(seconds):
+        async def nap() -> str:
+            """Sleep."""
+            await asyncio.sleep(seconds)
+            return "up"
+
+        require_lockstep()
+        [problem] = stratagem.load_problems([ROW], tools=nap)
+        call, turns = asyncio.create_task(ToolRunner(problem.tools).run(Call("nap", {}))), 0
+        while not call.done():
+            turns += 1
+            await asyncio.sleep(0)
+        return call.result(), turns
+
+    quick, slow = run_sync(turn_of_return(0)), run_sync(turn_of_return(0.1))
+    assert quick == slow > ("up", 10)
 
 
 def test_an_environment_that_begins_a_row_differently_each_time_is_refused():

@@ -136,7 +136,7 @@ def _conditions(result: Mapping[str, Any]) -> str:
         notes += (
             f"; {result['turns']:.1f} turns an episode, of which {result['invalid_actions']:.1%}"
         )
-        notes += f" ({low:.1%} to {high:.1%}) gave no valid action"
+        notes += f" ({low:.1%} to {high:.1%}) had a call that failed"
     if 1 < len(kinds := result.get("by_kind", {})) <= KINDS_SHOWN:
         notes += "; " + ", ".join(f"{kind} {own['accuracy']:.0%}" for kind, own in kinds.items())
     if "library_size" in result:

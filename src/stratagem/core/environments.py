@@ -19,6 +19,8 @@ def reset_environment(make: Callable[[], Any], row: Mapping[str, Any]) -> tuple[
     try:
         environment = make()
         return environment, str(environment.reset(**row) or "")
+    except StratagemError:
+        raise
     except Exception as error:
         raise StratagemError(
             f"The environment '{plugin_name(make)}' cannot be made and reset: {error!r}. It is "

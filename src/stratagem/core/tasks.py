@@ -2,11 +2,17 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 T = TypeVar("T")
+
+# The embedded engine decodes at most one token in each turn of the event loop.
+_TURNS_OF_OVERLAP = 64
+_in_lockstep = WeakSet[asyncio.AbstractEventLoop]()
 
 
 def run_sync(program: Coroutine[Any, Any, T]) -> T:
@@ -63,3 +69,21 @@ async def all_of(programs: Iterable[Awaitable[T]]) -> list[T]:
     finally:
         for task in tasks:
             task.cancel()
+
+
+def require_lockstep() -> None:
+    """Say that the running loop's results depend on the order of its events, as batches do."""
+    _in_lockstep.add(asyncio.get_running_loop())
+
+
+async def rejoin(work: Future[T], seconds: float) -> bool:
+    """Wait for another thread's work; False if it takes too long. In lockstep, the loop goes on for
+    a fixed number of turns and then blocks, so that the work's speed changes no result."""
+    if asyncio.get_running_loop() not in _in_lockstep:
+        # Its error is the caller's to read from `work`.
+        with suppress(Exception):
+            await asyncio.wait_for(asyncio.wrap_future(work), seconds)
+        return work.done() and not work.cancelled()
+    for _ in range(_TURNS_OF_OVERLAP):
+        await asyncio.sleep(0)
+    return bool(wait([work], seconds).done)

@@ -11,6 +11,8 @@ Turn = tuple[str, str]
 """A role and its text. A reply that calls tools has the role `call`, and is written by `to_turn`.
 Each result follows it under the role `tool`."""
 
+MAX_TURNS, TIMEOUT, MAX_OUTPUT = 8, 30.0, 4000
+
 
 class Call(NamedTuple):
     name: str
@@ -35,9 +37,9 @@ class Toolbox:
     """What that reset returns. The question ends with it."""
     episode: str = ""
     """A hash of the row, if the environment gives the reward. Such rows may share a question."""
-    max_turns: int = 8
-    timeout: float = 30.0
-    max_output: int = 4000
+    max_turns: int = MAX_TURNS
+    timeout: float = TIMEOUT
+    max_output: int = MAX_OUTPUT
 
     @property
     def is_runnable(self) -> bool:
@@ -55,6 +57,10 @@ def to_turn(text: str, calls: Sequence[Call]) -> Turn:
 def read_turn(written: str) -> tuple[str, list[Call]]:
     found = json.loads(written)
     return found["text"], [Call(*each) for each in found["calls"]]
+
+
+def has_failed_call(turns: Iterable[Turn]) -> bool:
+    return any(role == "tool" and text.startswith("Error: ") for role, text in turns)
 
 
 def read_calls(listed: Any) -> list[Call]:

@@ -52,17 +52,18 @@ class TrainingSample:
         cls,
         spans: Sequence[Span],
         *,
-        pg: float | None = None,
+        pg: float | Sequence[float] | None = None,
         ce: float | Sequence[float] = 0.0,
         kl: float = 0.0,
     ) -> Self:
         """Flatten a trajectory's spans.
 
         The advantage `pg`, and `ce`, are multiplied by each span's weight, unless `ce` gives a
-        weight for each span. `kl` applies to every trained token. The environment's spans are
-        never trained.
+        weight for each span. `pg` may be given for each span too. `kl` applies to every trained
+        token. The environment's spans are never trained.
         """
         taught = list(ce) if isinstance(ce, Sequence) else [ce * span.weight for span in spans]
+        advantages = dict(enumerate(pg if isinstance(pg, Sequence) else [pg or 0.0] * len(spans)))
         sample = cls([], spans[0].images, prompt_length=len(spans[0].ids))
         terms: dict[LossTerm, list[float]] = {"pg": [], "ce": [], "kl": []}
         for at, (span, following) in enumerate(zip_longest(spans, spans[1:])):
@@ -78,7 +79,7 @@ class TrainingSample:
                 sample.temperatures.append(span.temperature or 1.0)
                 sample.engine_logprobs.append(span.logprobs[place] if span.logprobs else math.nan)
                 sample.policy_versions.append(versions[place])
-                terms["pg"].append((pg or 0.0) * span.weight)
+                terms["pg"].append(advantages.get(at, 0.0) * span.weight)
                 terms["ce"].append(taught[at])
                 terms["kl"].append(kl)
             sample.input_ids += read

@@ -25,7 +25,7 @@ UNKNOWN_ID = -1
 
 _STORED_IF_SET = (
     *("action", "weight", "finish", "entropy"),
-    *("reasoning", "only_reasoning", "left_out", "context_tokens", "turns"),
+    *("reasoning", "only_reasoning", "left_out", "context_tokens", "turns", "reward"),
 )
 
 
@@ -55,6 +55,8 @@ class Span:
     """On a prompt: how many of its first tokens other problems' prompts share, if that is most."""
     turns: tuple[Turn, ...] = ()
     """On an observation: the reply that called tools, and their results."""
+    reward: float = 0.0
+    """On an observation: what the environment gave for that turn."""
     reasoning: str = ""
     """What an endpoint returned as its thought, apart from the text."""
     only_reasoning: bool = False
@@ -181,6 +183,10 @@ class Trajectory:
     @property
     def sampled_tokens(self) -> int:
         return sum(len(span.ids) for span in self.spans if span.sampled)
+
+    @property
+    def turn_rewards(self) -> list[float]:
+        return [span.reward for span in self.spans if span.turns]
 
     @property
     def cut_off(self) -> bool:

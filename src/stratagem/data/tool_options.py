@@ -11,7 +11,7 @@ from stratagem.core.environments import find_tools, hash_row, reset_environment
 from stratagem.core.errors import StratagemError
 from stratagem.core.plugins import load_plugin, require
 from stratagem.core.problem import Problem
-from stratagem.core.tools import Schema, Toolbox
+from stratagem.core.tools import MAX_OUTPUT, MAX_TURNS, TIMEOUT, Schema, Toolbox
 
 
 class ToolOptions(Config):
@@ -19,11 +19,11 @@ class ToolOptions(Config):
     """Typed functions, or `module:name` of one or of a list; `python` is a sandbox."""
     env: Any = None
     """A class in the form of TRL's `environment_factory`, or its `module:name`."""
-    max_turns: int = Field(default=8, ge=1, le=1000)
+    max_turns: int = Field(default=MAX_TURNS, ge=1, le=1000)
     """How many of an episode's turns may call tools."""
-    tool_timeout: float = Field(default=30.0, gt=0, le=86_400)
+    tool_timeout: float = Field(default=TIMEOUT, gt=0, le=86_400)
     """Seconds for one call."""
-    max_tool_output: int = Field(default=4000, ge=1)
+    max_tool_output: int = Field(default=MAX_OUTPUT, ge=1)
     """The characters of a result that the model is shown."""
 
 

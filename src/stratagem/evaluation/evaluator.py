@@ -15,8 +15,6 @@ from stratagem.core.sampler import Memo
 from stratagem.core.seeds import derive_seed, fingerprint
 from stratagem.core.tasks import all_of
 from stratagem.core.worklog import Worklog
-from stratagem.data.generators.episodes import episode_of
-from stratagem.evaluation.agent import play_episode
 from stratagem.evaluation.config import EvalConfig, Setting
 from stratagem.evaluation.folder import EvaluationFolder
 from stratagem.evaluation.overlap import seen_key
@@ -148,7 +146,7 @@ class Evaluator:
     ) -> Library:
         """Evaluate problems in order, updating the library as they go. A stored sample is reused
         only if it was made with the same library."""
-        if episode_of(problems[0]):
+        if problems[0].episode:
             raise StratagemError(
                 f"A library cannot grow on the episodes of {data}. Leave out growth."
             )
@@ -179,12 +177,7 @@ class Evaluator:
         seed = derive_seed(self.seed, problem.blind().key, number)
         notes: dict[str, Any] = {}
         tools = tools.through(lambda sampler: Watched(sampler, notes))
-        if episode := episode_of(problem):
-            found = await play_episode(episode, setting, tools, seed)
-        else:
-            found = await solve_problem(
-                problem, setting, tools, seed, config.judge_adherence, updater
-            )
+        found = await solve_problem(problem, setting, tools, seed, config.judge_adherence, updater)
         return {
             "strategy": setting.strategy,
             "budget": setting.budget,

@@ -30,7 +30,7 @@ def regrade_samples(
     for at, sample in enumerate(journal):
         if at in wanted:
             # An episode's verdict is its environment's.
-            is_episode = "turns" in sample or problems[sample["key"]].episode
+            is_episode = problems[sample["key"]].episode
             grading = None if is_episode else _submit(sample, problems, prompter, grader)
             pending[at] = {k: v for k, v in sample.items() if k not in _BULKY}, grading
     changed = {}

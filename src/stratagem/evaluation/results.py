@@ -111,8 +111,9 @@ def _by_label(
 
 
 def _invalid_actions(by_episode: Sequence[Sequence[Sample]]) -> dict[str, Any]:
-    """The rate of invalid actions. Its interval is over episodes, as turns are not independent."""
-    if "turns" not in by_episode[0][0]:
+    """The share of turns with a failed call. Its interval is over episodes, as turns are not
+    independent."""
+    if any("turns" not in sample for samples in by_episode for sample in samples):
         return {}
     shares = [fmean(s["invalid"] / max(s["turns"], 1) for s in samples) for samples in by_episode]
     turns = fmean(sample["turns"] for samples in by_episode for sample in samples)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from stratagem.core.problem import Problem
+from stratagem.core.tools import has_failed_call
 from stratagem.core.trajectory import Trajectory
 from stratagem.evaluation.adherence import plan_figures
 from stratagem.evaluation.config import Setting
@@ -42,7 +43,14 @@ async def solve_problem(
         "chosen": list(outcome.trajectories).index(chosen),
         "trajectories": [trajectory.record() for trajectory in outcome.trajectories],
         **learned,
+        **(_count_turns(chosen) if problem.tools else {}),
     }
+
+
+def _count_turns(trajectory: Trajectory) -> dict[str, int]:
+    """The turns that called tools, and those in which a call failed."""
+    turns = [span.turns for span in trajectory.spans if span.turns]
+    return {"turns": len(turns), "invalid": sum(map(has_failed_call, turns))}
 
 
 async def _observe(

@@ -5,13 +5,16 @@ import inspect
 import json
 import logging
 import math
-from collections.abc import Callable
-from functools import partial
+import threading
+from collections.abc import Awaitable, Callable
+from functools import cache, partial
+from numbers import Real
 from typing import Any
 
 from stratagem.core.environments import find_tools, reset_environment
 from stratagem.core.errors import StratagemError
 from stratagem.core.interrupts import OutOfTime, call_with_limit
+from stratagem.core.tasks import rejoin
 from stratagem.core.tools import MALFORMED, Call, Toolbox
 
 logger = logging.getLogger(__name__)
@@ -21,7 +24,8 @@ _LONGEST_ERROR = 300
 
 class ToolRunner:
     def __init__(self, toolbox: Toolbox) -> None:
-        self.toolbox, self.functions, self.environment = toolbox, dict(toolbox.functions), None
+        self.toolbox, self.functions = toolbox, dict(toolbox.functions)
+        self.environment: Any = None
         if toolbox.environment:
             self.environment, opening = reset_environment(toolbox.environment, toolbox.row)
             self.functions |= find_tools(self.environment)
@@ -51,6 +55,23 @@ class ToolRunner:
         text = text if len(text) <= most else f"{text[:most]}\n[{len(text) - most} more characters]"
         return text.encode(errors="replace").decode()
 
+    @property
+    def is_done(self) -> bool:
+        """Whether the environment has ended the episode."""
+        done = getattr(self.environment, "done", False)
+        return not callable(done) and bool(done)
+
+    def take_turn_reward(self) -> float:
+        """What the environment has put in `turn_reward` since the last turn."""
+        if not (reward := getattr(self.environment, "turn_reward", None)):
+            return 0.0
+        if not (isinstance(reward, Real) and math.isfinite(reward)):
+            raise StratagemError(
+                f"The environment's turn_reward is {reward!r:.80}. Set it to a finite number."
+            )
+        self.environment.turn_reward = 0.0
+        return float(reward)
+
     async def reward(self) -> float | None:
         """None if there is no environment that gives one, and NaN if it fails to."""
         if not (self.toolbox.episode and self.environment):
@@ -62,12 +83,36 @@ class ToolRunner:
             return math.nan
 
     async def _call(self, function: Callable[[], Any]) -> Any:
-        """A plain function runs at once, so a seeded run repeats. Async ones overlap sampling."""
+        """A plain function runs at once, in this thread. An async one runs beside the sampling."""
         result = call_with_limit(function, self.toolbox.timeout)
         if not inspect.isawaitable(result):
             return result
+        running = asyncio.run_coroutine_threadsafe(
+            _within(result, self.toolbox.timeout), _background_loop()
+        )
         try:
-            async with asyncio.timeout(self.toolbox.timeout) as limit:
-                return await result
-        except TimeoutError as error:
-            raise OutOfTime if limit.expired() else error from None
+            # Its own timer cannot fire while a call blocks that loop.
+            if not await rejoin(running, 2 * self.toolbox.timeout):
+                raise OutOfTime
+            return running.result()
+        finally:
+            running.cancel()
+
+
+async def _within(call: Awaitable[Any], seconds: float) -> Any:
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            return await call
+    except TimeoutError as error:
+        raise OutOfTime if limit.expired() else error from None
+    except SystemExit as error:
+        # It would end the loop that all tools share.
+        raise RuntimeError(f"the tool exited with {error.code}") from None
+
+
+@cache
+def _background_loop() -> asyncio.AbstractEventLoop:
+    """One loop for all async tools, as their clients and semaphores need."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop

@@ -106,7 +106,8 @@ class Writer:
         )
 
     async def _play(self, trajectory: Trajectory, tools: Toolbox, seed: int) -> Trajectory:
-        """The model and its tools take turns, until it replies without a call or meets a limit."""
+        """The model and its tools take turns, until it replies without a call, meets a limit, or
+        is told by an environment that gives the reward that the episode is done."""
         last = trajectory.spans[-1]
         # It has been finished before, and a new environment would have lost its state.
         if last.role == "answer" or trajectory.environment_reward is not None:
@@ -120,9 +121,10 @@ class Writer:
         while (found := self.find_calls(trajectory))[1]:
             text, calls = found[0], found[1][:MOST_CALLS]
             results = [("tool", await runner.run(call)) for call in calls]
-            trajectory = trajectory.extended(
-                self.prompter.renderer.observe([to_turn(text, calls), *results])
-            )
+            observed = self.prompter.renderer.observe([to_turn(text, calls), *results])
+            trajectory = trajectory.extended(replace(observed, reward=runner.take_turn_reward()))
+            if runner.is_done and tools.episode:
+                break
             if turns_left := turns_left - 1:
                 trajectory = await self.step(trajectory, seed)
             else:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate, chain
 from statistics import fmean, stdev
 
 from stratagem.rl.config import Algorithm, RolloutConfig
@@ -11,18 +12,26 @@ from stratagem.rl.rollouts import Group
 _EPSILON = 1e-4
 
 
-def compute_advantages(group: Group, config: RolloutConfig) -> list[float]:
-    """Each rollout's advantage. One without a reward gets 0, and is not part of the baseline."""
+def compute_advantages(group: Group, config: RolloutConfig, turn: int = 0) -> list[float]:
+    """Each rollout's advantage, without the rewards of its turns before `turn`. One without a
+    reward gets 0, and is not part of the baseline."""
     subgroups: dict[str | None, dict[int, float]] = defaultdict(dict)
     for at, rollout in enumerate(group):
         if rollout.reward is not None:
             template = rollout.trajectory.template if config.baseline == "template" else None
-            subgroups[template][at] = rollout.reward
+            subgroups[template][at] = rollout.reward - sum(rollout.trajectory.turn_rewards[:turn])
     found: dict[int, float] = {}
     for rewards in subgroups.values():
         values = advantages(list(rewards.values()), config.algorithm, config.min_std)
         found.update(zip(rewards, values, strict=True))
     return [found.get(at, 0.0) for at in range(len(group))]
+
+
+def compute_span_advantages(group: Group, config: RolloutConfig) -> list[list[float]]:
+    """The advantage of each span of each rollout. A turn gets no credit for earlier rewards."""
+    turns = [list(accumulate(bool(s.turns) for s in each.trajectory.spans)) for each in group]
+    by_turn = {turn: compute_advantages(group, config, turn) for turn in set(chain(*turns))}
+    return [[by_turn[turn][at] for turn in own] for at, own in enumerate(turns)]
 
 
 def has_nonzero_advantage(group: Group, config: RolloutConfig) -> bool:

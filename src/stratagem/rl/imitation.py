@@ -14,12 +14,13 @@ from stratagem.rl.rollouts import Group
 
 
 def imitate(
-    spans: Sequence[Span], weight: float, end_of_turn: int | None, **terms: float
+    spans: Sequence[Span], weight: float, end_of_turn: int | None, **terms: Any
 ) -> TrainingSample:
     """A sample that teaches the whole response from its first action or sampled token, and then
     the end of the turn. `terms` are its other loss terms, as in `TrainingSample.of`."""
     # A stop string ended it, so append EOS as a target, or the model learns to repeat its answer.
-    if spans[-1].finish in ("stop", None) and end_of_turn is not None:
+    is_open = spans[-1].finish in ("stop", None) and spans[-1].author != "environment"
+    if is_open and end_of_turn is not None:
         spans = (*spans, Span(role="cue", ids=(end_of_turn,)))
     starts = (at for at, span in enumerate(spans) if span.weight or span.role == "action")
     first = next(starts, len(spans))
@@ -28,7 +29,7 @@ def imitate(
 
 
 def teach_cue(
-    spans: Sequence[Span], weight: float, end_of_turn: int | None, **terms: float
+    spans: Sequence[Span], weight: float, end_of_turn: int | None, **terms: Any
 ) -> TrainingSample:
     """A sample that also teaches the cue before its answer, and the end of the turn after it."""
     weights = [0.0] * (len(spans) - 2) + [weight, 0.0]

@@ -16,7 +16,7 @@ from stratagem.core.tasks import all_of, run_sync
 from stratagem.core.training import Metrics, RLTrainer, TrainingSample
 from stratagem.core.trajectory import Trajectory
 from stratagem.methods.base import Method
-from stratagem.rl.advantages import compute_advantages, has_nonzero_advantage
+from stratagem.rl.advantages import compute_span_advantages, has_nonzero_advantage
 from stratagem.rl.config import RolloutConfig
 from stratagem.rl.imitation import Demonstrations, imitate, teach_cue
 from stratagem.rl.lookahead import Lookahead, Place, Programs
@@ -109,10 +109,10 @@ class RLStep:
     def to_samples(self, group: Group, seed: int) -> list[TrainingSample]:
         """A sample for each rollout, except unrewarded ones and, if masked, truncated ones."""
         config, samples = self.config, []
-        for rollout, advantage in zip(group, compute_advantages(group, config), strict=True):
+        for rollout, advantage in zip(group, compute_span_advantages(group, config), strict=True):
             if rollout.reward is None or (config.mask_truncated and rollout.trajectory.truncated):
                 continue
-            spans, terms = rollout.trajectory.spans, {"pg": advantage, "kl": self.kl}
+            spans, terms = rollout.trajectory.spans, dict[str, Any](pg=advantage, kl=self.kl)
             if config.imitation and rollout.correct:
                 samples.append(imitate(spans, config.imitation, self.end_of_turn, **terms))
             elif config.cue_weight and _was_cued_at_its_end(rollout.trajectory):
@@ -158,6 +158,8 @@ class RLStep:
         for rollout in rollouts:
             if rollout.reward and rollout.reward > 0 and rollout.trajectory.truncated:
                 rollout.reward *= self.config.truncated_reward
+            if rollout.reward is not None:
+                rollout.reward += sum(rollout.trajectory.turn_rewards)
         return groups
 
 

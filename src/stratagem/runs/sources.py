@@ -10,7 +10,6 @@ from stratagem.core.images import read_images
 from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter
 from stratagem.data import Audit, audit, expand_sources
-from stratagem.data.generators.episodes import episode_of
 from stratagem.data.load import Reading, is_built_in, read_source
 from stratagem.data.options import split_source
 from stratagem.data.verification import VerifierOptions
@@ -76,8 +75,6 @@ class Sources:
     ) -> Audit:
         """Load training problems. Several sources are joined, and audited as one."""
         loaded = self._load(source)
-        if played := [name for name, found in loaded.items() if episode_of(found.problems[0])]:
-            raise StratagemError(f"{played[0]} is an environment, which can only be evaluated on.")
         problems = [
             replace(problem, id=f"{name}/{problem.id}") if len(loaded) > 1 else problem
             for name, found in loaded.items()

@@ -8,7 +8,6 @@ from stratagem.core import dates
 from stratagem.core.problem import Problem
 from stratagem.core.prompts import PromptFormat
 from stratagem.core.tasks import run_sync
-from stratagem.data.generators.episodes import episode_of
 from stratagem.evaluation.config import EvalConfig
 from stratagem.evaluation.evaluator import Evaluator
 from stratagem.evaluation.folder import EvaluationFolder
@@ -50,9 +49,8 @@ class EvalStage(Stage, EvalConfig):
         )
 
     def most_tokens(self, prompt: PromptFormat, problems: Sequence[Problem]) -> int:
-        turns = sum(e.steps if (e := episode_of(problem)) else 1 for problem in problems)
         rating = self.judge_tokens * self.judge_adherence
-        return turns * sum(
+        return len(problems) * sum(
             each.samples * (most_tokens(each.strategy, each.budget, each.config, prompt) + rating)
             + 3 * prompt.most_tokens * self.steering
             for each in self.settings()

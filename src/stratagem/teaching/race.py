@@ -6,6 +6,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from stratagem.core.problem import Problem
+from stratagem.core.tools import has_failed_call
 from stratagem.teaching.guides import BUILT_IN, WORKED, GuideChoice, WorkedExample
 
 Record = dict[str, Any]
@@ -139,7 +140,7 @@ def pick_examples(records: Sequence[Record], count: int) -> tuple[WorkedExample,
         for each in filter(is_right, records)
     )
     worked = (each for each in examples if each.turns or "\n" in each.solution)
-    sound = (e for e in worked if not any(text.startswith("Error: ") for _, text in e.turns))
+    sound = (e for e in worked if not has_failed_call(e.turns))
     shortest = sorted(sound, key=lambda each: (len(each.turns), len(each.solution)))
     # The very shortest are often guesses.
     return tuple(shortest[max(len(shortest) - count, 0) // 3 :][:count])

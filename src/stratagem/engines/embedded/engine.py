@@ -13,6 +13,7 @@ from torch import Tensor
 from stratagem.core.errors import StratagemError
 from stratagem.core.prompts import Prompter
 from stratagem.core.sampler import SamplingParams
+from stratagem.core.tasks import require_lockstep
 from stratagem.core.training import Weights
 from stratagem.core.trajectory import Span
 from stratagem.engines.embedded.continuous_batching import ContinuousBatchDecoder
@@ -65,6 +66,7 @@ class EmbeddedEngine:
             raise StratagemError("Cannot sample from an empty context. Start with a prompt.")
         if request.finish:
             return request.span()
+        require_lockstep()
         self._waiting.append(request)
         if self._driver is None or self._driver.done():
             self._driver = asyncio.create_task(self._drive())
