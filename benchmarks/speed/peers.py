@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM, GenerationConfig, TrainerCallback
 from benchmarks.speed.ours import engine_for, problems_for, prompt_ids, prompter_for
 from benchmarks.speed.workload import TEMPERATURE, TOP_P, Workload, emit, peer_settings, report
 from stratagem import Problem
-from stratagem.models.devices import reuse_freed_memory
+from stratagem.models.main_memory import reuse_freed_memory
 from stratagem.verifiers import Grader
 
 

@@ -76,7 +76,7 @@ def race_of(**rights):
         ({"none": 8, "steps": 7, "examples": 2}, "none", ["none", "steps"]),
         ({"none": 4, "examples": 3}, "examples", ["none", "examples"]),
         ({"none": 1, "examples": 0}, "none", ["none", "examples"]),
-        ({"none": 12, "examples": 11}, "none", ["none", "examples"]),
+        ({"none": 12, "examples": 11}, "none", ["none"]),
         ({"none": 8, "examples": 9}, "examples", ["examples"]),
     ],
 )

@@ -24,7 +24,8 @@ from stratagem.checks.vllm_weights import vllm_weights
 from stratagem.core import ranks
 from stratagem.core.errors import StratagemError
 from stratagem.core.launch import launched_ranks
-from stratagem.models.devices import EngineConfig, reuse_freed_memory
+from stratagem.models.devices import EngineConfig
+from stratagem.models.main_memory import reuse_freed_memory
 
 
 class Check(NamedTuple):

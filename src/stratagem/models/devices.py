@@ -1,22 +1,22 @@
 """The engine's settings, and the choice of device, dtype and memory limits."""
 
-import ctypes
 import os
-import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-import psutil
 import torch
 from pydantic import Field
 
 from stratagem.core.config import Config, OneOrMore
 from stratagem.core.errors import StratagemError
 from stratagem.core.launch import launched_ranks, local_ranks
+from stratagem.models.main_memory import total_bytes
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+COPIES = 6
+"""A CPU makes a faster copy of weights that would fit in its memory this many times."""
+_CACHE_FOR_A_CORE = 0.625 * 2**30
 
 
 class VllmConfig(Config):
@@ -47,8 +47,11 @@ class EngineConfig(Config):
     max_rows: int = Field(default=128, ge=1)
     """How many sequences the embedded sampler decodes at once."""
     cache_gb: float | None = Field(default=None, gt=0)
-    """The sampler's memory for its KV cache; by default what the stage leaves free on a GPU, and a
-    quarter of main memory on a CPU."""
+    """The sampler's memory for its KV cache; by default what the stage leaves free on a GPU, and
+    0.625 GiB for each core of a CPU, up to a quarter of its memory."""
+    int8: bool | None = None
+    """Whether a model that is not being trained multiplies in 8 bits, on a CPU with VNNI. By
+    default only a teacher or a writer of 1B parameters or more does, as its work is verified."""
     trust_remote_code: bool = False
     """Run model code that comes with the checkpoint."""
 
@@ -80,7 +83,13 @@ class EngineConfig(Config):
         if self.cache_gb is not None:
             return int(self.cache_gb * 2**30)
         # A share of the total, not of what is free: the batches of a seeded run must repeat.
-        return device_bytes(device) // 4
+        return int(default_cache_bytes(device, device_bytes(device)))
+
+
+def default_cache_bytes(device: torch.device, capacity: float) -> float:
+    """A few cores are kept busy by a small batch, so a larger cache gains them nothing."""
+    cores = max((os.cpu_count() or 1) // local_ranks(), 2)
+    return min(capacity / 4, cores * _CACHE_FOR_A_CORE if device.type == "cpu" else capacity)
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -91,12 +100,12 @@ def device_bytes(device: torch.device) -> int:
     """The memory of one process. The ranks on a machine share what its CPU has."""
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory)
-    return int(psutil.virtual_memory().total) // local_ranks()
+    return total_bytes() // local_ranks()
 
 
 def copy_limit() -> int:
     """The most bytes that a CPU spends on a second, faster copy of a model's weights."""
-    return device_bytes(torch.device("cpu")) // 6
+    return device_bytes(torch.device("cpu")) // COPIES
 
 
 def has_native_bf16(device: torch.device) -> bool:
@@ -113,7 +122,10 @@ def has_native_bf16(device: torch.device) -> bool:
 def out_of_memory_explained() -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError as error:
+    except (MemoryError, RuntimeError) as error:
+        is_full = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if not (is_full or "can't allocate memory" in str(error)):
+            raise
         raise StratagemError(
             "The device ran out of memory. Lower engine.cache_gb or engine.max_rows; for training, "
             "lower micro_batch_tokens or turn gradient_checkpointing on. Then run again to resume."
@@ -131,15 +143,3 @@ def share_of_cores() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
-
-
-def reuse_freed_memory() -> None:
-    """Stop glibc from unmapping each large tensor: faulting its pages back in costs more than
-    the arithmetic on it."""
-    # oneDNN keeps 1,024 kernels, one for each shape. Ours vary, and old kernels fragment the heap.
-    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(cache, "128")
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL("libc.so.6")
-        libc.mallopt(_M_MMAP_THRESHOLD, 256 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)

@@ -26,8 +26,9 @@ from stratagem.core.files import cannot_write, new_folder
 from stratagem.core.images import VISION_TYPES, ImageProcessor
 from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.seeds import fingerprint
-from stratagem.models.devices import EngineConfig, reuse_freed_memory
+from stratagem.models.devices import EngineConfig
 from stratagem.models.hub import is_hub_id, pinned, split_revision
+from stratagem.models.main_memory import return_freed_memory, reuse_freed_memory
 from stratagem.models.stochastic_rounding import round_stochastically
 
 EXPORT_FILE = "stratagem.json"
@@ -83,6 +84,7 @@ def read_model(name: str, engine: EngineConfig, dtype: torch.dtype | str = "auto
     """Load a model onto the CPU, by default in its stored dtype."""
     if engine.torch_device().type == "cpu":
         reuse_freed_memory()
+        return_freed_memory()
     if base := adapter_base(name):
         return _merge_adapter(name, base, engine, dtype)
     with _explained(name):

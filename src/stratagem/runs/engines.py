@@ -12,6 +12,8 @@ from stratagem.core.plugins import require
 from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.tasks import run_sync
 from stratagem.engines.embedded import EmbeddedEngine
+from stratagem.engines.embedded.int8 import has_int8
+from stratagem.engines.embedded.runner import Frozen
 from stratagem.engines.endpoint import EndpointEngine
 from stratagem.engines.vllm import VllmEngine, open_vllm
 from stratagem.models.devices import (
@@ -30,6 +32,7 @@ from stratagem.models.loading import (
     stored_dtype,
     weights_fingerprint,
 )
+from stratagem.models.main_memory import can_page_out, require_free
 from stratagem.runs.memory import HELPER_SHARE, estimate_held_bytes, fit_cache, parameters
 from stratagem.runs.origin import Origin, find_origin
 from stratagem.stages.base import LoadedModel
@@ -37,6 +40,8 @@ from stratagem.trainer.logprob_model import LogprobModel
 
 # With a queue behind it, a batch stays full while rows end.
 _BATCHES_UNDER_WAY = 8
+# A smaller model spends half its time outside its linear layers, and gains little.
+_LEAST_FOR_INT8 = 1e9
 
 
 def check_engine(engine: EngineConfig) -> None:
@@ -68,7 +73,7 @@ class Models:
                 cache_gb=config.cache_gb or HELPER_SHARE * device_bytes(device) / 2**30
             )
         format = origin.prompt.but(max_tokens=self.prompter.format.max_tokens)
-        return load_engine(origin, origin.prompter(format, config), config, self.seed)
+        return load_engine(origin, origin.prompter(format, config), config, self.seed, None, alone)
 
     def at(self, folder: Path, format: PromptFormat) -> Self:
         origin = Origin(str(folder))
@@ -80,23 +85,35 @@ class Models:
         )
 
 
-def _fit_cpu(name: str, config: EngineConfig) -> EngineConfig:
+def _fit_cpu(name: str, config: EngineConfig, verified: bool) -> tuple[EngineConfig, Frozen]:
     """A model that is large for this CPU's memory stays in the bfloat16 that it is stored in, and
     gets a small KV cache. Settings that the user has stated stay as they are."""
     if config.torch_device().type != "cpu":
-        return config
-    if 2 * parameters(empty_model(name, config)) <= copy_limit():
-        return config
-    is_narrow = config.dtype == "auto" and stored_dtype(name, config) == torch.bfloat16
-    return config.but(
-        dtype="bfloat16" if is_narrow else config.dtype, cache_gb=config.cache_gb or 1.0
-    )
+        return config, Frozen()
+    size, stored = parameters(empty_model(name, config)), stored_dtype(name, config)
+    if is_large := 2 * size > copy_limit():
+        is_narrow = config.dtype == "auto" and stored == torch.bfloat16
+        config = config.but(
+            dtype="bfloat16" if is_narrow else config.dtype, cache_gb=config.cache_gb or 1.0
+        )
+    wanted = verified and size >= _LEAST_FOR_INT8 if config.int8 is None else config.int8
+    int8, dtype = wanted and has_int8(), config.torch_dtype()
+    mapped = is_large and stored == dtype and not adapter_base(name) and can_page_out()
+    fix = "Close other programs, or choose a smaller model."
+    require_free(size * (1 if int8 and mapped else dtype.itemsize), f"The model '{name}'", fix)
+    return config, Frozen(int8, mapped)
 
 
 def load_engine(
-    origin: Origin, prompter: Prompter, config: EngineConfig, seed: int, held: float | None = None
+    origin: Origin,
+    prompter: Prompter,
+    config: EngineConfig,
+    seed: int,
+    held: float | None = None,
+    verified: bool = False,
 ) -> LoadedModel:
-    """Load a model. `held` is the GPU bytes kept from the KV cache; by default, the weights."""
+    """Load a model. `held` is the GPU bytes kept from the KV cache; by default, the weights. If it
+    only writes rollouts that are `verified`, a CPU may multiply in 8 bits."""
     name, sampling = origin.weights, {"seed": seed, "prompt": prompter.format.model_dump()}
     conditions: dict[str, Any] = {"weights": None, "dtype": None, **sampling}
     if served := origin.endpoint:
@@ -126,9 +143,10 @@ def load_engine(
         return LoadedModel(name, embedded, prompter, conditions, concurrency, take_up_changes, own)
     config = fit_cache(config, estimate_held_bytes(name, config) if held is None else held)
     if config.sampler == "embedded":
-        config = _fit_cpu(name, config)
+        config, frozen = _fit_cpu(name, config, verified)
         identify(model := load_model(name, config), config.torch_dtype())
-        embedded = EmbeddedEngine(model, prompter, config)
+        conditions |= {"dtype": "int8"} if frozen.int8 else {}
+        embedded = EmbeddedEngine(model, prompter, config, frozen)
         return LoadedModel(name, embedded, prompter, conditions, concurrency, model=model)
     if adapter_base(name):
         raise StratagemError(

@@ -1,21 +1,23 @@
 """What each stage of a run will need in memory, disk and tokens, and whether it fits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
 import torch
 
-from stratagem.core.launch import launched_ranks
+from stratagem.core.launch import launched_ranks, local_ranks
 from stratagem.core.problem import Problem
 from stratagem.models.devices import EngineConfig, device_bytes, dtype_name
 from stratagem.models.loading import empty_model
+from stratagem.models.main_memory import require_free
 from stratagem.runs.datasets import Datasets
 from stratagem.runs.disk import DiskUse, estimate_disk_use, find_disk_peaks, gigabytes
 from stratagem.runs.memory import Estimate, estimate, estimate_helper_bytes, room
 from stratagem.runs.origin import Origin, find_origin
 from stratagem.runs.recipe import Recipe
 from stratagem.stages.base import Needs
+from stratagem.trainer.config import TrainConfig
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +104,14 @@ class Forecast:
         found = (self._fault(name) for name in self.stages if self.cluster.capacity)
         return list(dict.fromkeys(filter(None, found)))
 
+    def check_free_memory(self, finished: Collection[str]) -> None:
+        """On a CPU, refuse an update that would be killed. Sampling checks as its cache grows."""
+        for name, stage in self.recipe.training.items():
+            if self.cluster.device.type == "cpu" and name not in finished:
+                needed = self.memory[name].updating * local_ranks()
+                fix = f"Close other programs, {_list_savings(name, stage)}"
+                require_free(needed, f"The stage '{name}'", fix)
+
     @property
     def _colocated(self) -> bool:
         engine = self._engine
@@ -182,10 +192,7 @@ class Forecast:
         in_vllm = self._colocated and self._uses_engine(name)
         least = replace(needed, cache=needed.least_cache)
         if stage and needed.updating > capacity:
-            keys = ["gradient_checkpointing=true"] * (not stage.gradient_checkpointing)
-            keys += ["lora.rank=16"] * (not stage.lora.rank)
-            listed = "".join(f"set stages.{name}.{key}, " for key in keys)
-            fix = f"Use more devices, {listed}or lower stages.{name}.micro_batch_tokens."
+            fix = f"Use more devices, {_list_savings(name, stage)}"
         elif least.total > capacity:
             needed = least
             fix = "Set engine.sampler=vllm with engine.vllm.servers, or lower prompt.max_tokens."
@@ -203,3 +210,10 @@ class Forecast:
             f"The stage '{name}' will not fit in {gigabytes(capacity)}: it needs about "
             f"{gigabytes(needed.total)} on each device. {fix}"
         )
+
+
+def _list_savings(name: str, stage: TrainConfig) -> str:
+    keys = ["gradient_checkpointing=true"] * (not stage.gradient_checkpointing)
+    keys += ["lora.rank=16"] * (not stage.lora.rank)
+    listed = "".join(f"set stages.{name}.{key}, " for key in keys)
+    return f"{listed}or lower stages.{name}.micro_batch_tokens."

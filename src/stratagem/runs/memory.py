@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from stratagem.models.devices import EngineConfig, device_bytes
+from stratagem.models.devices import COPIES, EngineConfig, default_cache_bytes, device_bytes
 from stratagem.models.loading import empty_model
 from stratagem.runs.origin import find_origin
 from stratagem.trainer.config import PPOConfig, TrainConfig
@@ -103,9 +103,15 @@ def estimate(
         cache = share * capacity if share else max(room(capacity, found.beside_cache), least)
         return replace(found, cache=cache, least_cache=least)
     own = weights * (not stage or devices > 1)
-    found = replace(found, sampler=own, packed=weights * (device.type == "cpu"))
+    found = replace(
+        found, sampler=own, packed=weights * (device.type == "cpu" and weights <= capacity / COPIES)
+    )
     least = rollout * per_token
-    allowed = room(capacity, found.beside_cache) if device.type == "cuda" else capacity / 4
+    allowed = (
+        room(capacity, found.beside_cache)
+        if device.type == "cuda"
+        else default_cache_bytes(device, capacity)
+    )
     if engine.cache_gb:
         allowed = engine.cache_gb * 2**30
     cache = max(min(2 * engine.max_rows * least, allowed), least)

@@ -118,6 +118,7 @@ def _begin(plan: RunPlan, folder: RunFolder, stack: ExitStack) -> None:
     for name in (finished := folder.finished(recipe)):
         _drop_checkpoints(folder.path / name, recipe.stages[name])
     check_free_disk(folder.path, plan.forecast.disk, finished)
+    plan.forecast.check_free_memory(finished)
     folder.begin(
         recipe, plan.data.audits, {"model_commit": plan.commit} if plan.commit else identity
     )

@@ -3,7 +3,7 @@
 import gc
 import logging
 import shutil
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -154,6 +154,10 @@ class _Race:
         )
 
     def _run_heats(self, races: Sequence[KindRace]) -> None:
+        self._heat(races)
+        for race in races:
+            if not race.is_perfect and "none" not in race.guides:
+                self._enter(race, "none")
         self._heat(races), self._heat(races)
         unsolved = [race for race in races if race.accuracy(race.leader) < SOLVED]
         self._ask_for_simpler([race for race in races if race.accuracy(race.leader) < WEAK])
@@ -182,11 +186,10 @@ class _Race:
             self._enter(
                 race, "teacher", examples=pick_examples(worked.get(race.name, []), config.shown)
             )
-            for name in (
-                *(["templates"] if self.library else []),
-                *(g for g in config.guides if ":" in g),
-                "none",
-            ):
+            # The unguided model is the dearest to race, and a worked method may leave no need.
+            unguided = [] if race.guides else ["none"]
+            own = (guide for guide in config.guides if ":" in guide)
+            for name in (*["templates"] * bool(self.library), *own, *unguided):
                 self._enter(race, name)
             if not race.guides:
                 self._enter_cheap_guides(race)
@@ -199,7 +202,7 @@ class _Race:
         if "answers" not in race.guides:
             self._enter(race, "answers", examples=self._show_answers(race))
 
-    def _enter_own_examples(self, races: Iterable[KindRace]) -> None:
+    def _enter_own_examples(self, races: Sequence[KindRace]) -> None:
         for race in races:
             own = [each for name in ("steps", "none") for each in race.records.get(name, ())]
             examples = pick_examples(own, self.config.shown)

@@ -92,11 +92,15 @@ class KindRace:
     def accuracy(self, name: str) -> float:
         return sum(self._right(name)) / max(len(self.records[name]), 1)
 
+    @property
+    def is_perfect(self) -> bool:
+        return self.accuracy(self.leader) == 1
+
     def drop_losers(self, most: int) -> None:
-        """Keep at most `most` guides, and none that is three problems behind the leader. A worked
-        method that leads and solves the kind ends its race."""
+        """Keep at most `most` guides, and none that is three problems behind the leader. A leader
+        that solves the kind ends its race, once it is settled."""
         leader = self.leader
-        is_won = leader in WORKED and self.accuracy(leader) >= SOLVED
+        is_won = self._is_settled(leader) and self.accuracy(leader) >= SOLVED
         others = sorted(set(self.running) - {leader}, key=lambda n: (-self.accuracy(n), n))
         for place, name in enumerate(others, 2):
             behind = (self.accuracy(leader) - self.accuracy(name)) * len(self.records[name])

@@ -11,6 +11,7 @@ from stratagem.core import ranks
 from stratagem.core.prompts import Prompter
 from stratagem.core.training import TrainingSample
 from stratagem.models.loading import rebuilt, save_model
+from stratagem.models.main_memory import return_freed_memory
 from stratagem.models.probe import warn_of_general_path
 from stratagem.models.stochastic_rounding import add_rounding_noise_
 from stratagem.models.vision import tower
@@ -99,6 +100,7 @@ class Policy:
 
     def save(self, folder: Path, dtype: torch.dtype = torch.float32) -> None:
         """Write a Hugging Face model folder. Only rank 0 holds all weights, in main memory."""
+        return_freed_memory()
         kept = {name: t.to("cpu", dtype) for name, t in self.tensors() if not ranks.rank()}
 
         def write() -> None:

@@ -11,7 +11,7 @@ from stratagem.engines.embedded.kv_cache import KVCache, standard_rows, standard
 from stratagem.engines.embedded.layout import Part, Pass, Piece
 from stratagem.engines.embedded.prefix_cache import PrefixCache
 from stratagem.engines.embedded.request import Request
-from stratagem.engines.embedded.runner import Runner
+from stratagem.engines.embedded.runner import Frozen, Runner
 from stratagem.engines.embedded.scheduler import (
     needed_shapes,
     slots,
@@ -39,8 +39,15 @@ class ContinuousBatchDecoder:
     more. Requests that outgrow it are preempted, and recomputed when they are readmitted.
     """
 
-    def __init__(self, model: Any, shape: KVShape, max_rows: int, cache_bytes: int) -> None:
-        self.runner = Runner(model)
+    def __init__(
+        self,
+        model: Any,
+        shape: KVShape,
+        max_rows: int,
+        cache_bytes: int,
+        frozen: Frozen | None = None,
+    ) -> None:
+        self.runner = Runner(model, frozen or Frozen())
         self.own = KVCache(*shape, self.runner.cache_dtype, model.device)
         self.shared = KVCache(*shape, self.runner.cache_dtype, model.device)
         tokens = cache_bytes // self.own.token_bytes

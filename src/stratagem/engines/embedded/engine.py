@@ -19,8 +19,10 @@ from stratagem.core.trajectory import Span
 from stratagem.engines.embedded.continuous_batching import ContinuousBatchDecoder
 from stratagem.engines.embedded.padded_batching import PaddedBatchDecoder
 from stratagem.engines.embedded.request import Request
+from stratagem.engines.embedded.runner import Frozen
 from stratagem.engines.embedded.token_sampling import choose_tokens
 from stratagem.models.devices import EngineConfig
+from stratagem.models.main_memory import return_freed_memory
 from stratagem.models.probe import probe, warn_of_general_path
 from stratagem.models.vision import is_vlm
 
@@ -28,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 # A result takes a few turns of the event loop to pass through nested gathers and tasks.
 _QUIET_TURNS = 12
+_ENOUGH_ROWS_ON_A_CPU = 16
 
 
 class EmbeddedEngine:
@@ -35,7 +38,9 @@ class EmbeddedEngine:
 
     concurrent = False
 
-    def __init__(self, model: Any, prompter: Prompter, config: EngineConfig) -> None:
+    def __init__(
+        self, model: Any, prompter: Prompter, config: EngineConfig, frozen: Frozen | None = None
+    ) -> None:
         self._max_rows, self._cache_bytes = config.max_rows, config.cache_bytes(model.device)
         limits = self._max_rows, self._cache_bytes
         self._decoders: list[ContinuousBatchDecoder | PaddedBatchDecoder] = []
@@ -43,11 +48,12 @@ class EmbeddedEngine:
         if isinstance(found := probe(model), str):
             warn_of_general_path(model.config.model_type, found)
         else:
-            self._decoders.append(ContinuousBatchDecoder(model, found, *limits))
+            self._decoders.append(ContinuousBatchDecoder(model, found, *limits, frozen))
         if is_vlm(model) or not self._decoders:
             self._decoders.append(PaddedBatchDecoder(model, *limits))
         self.decoder = self._decoders[0]
         self._warned = False
+        self._enough_rows = _ENOUGH_ROWS_ON_A_CPU if model.device.type == "cpu" else self._max_rows
         self.model, self.prompter = model, prompter
         self.version: int | None = None
         self.sampled_tokens = 0
@@ -95,6 +101,7 @@ class EmbeddedEngine:
     def release(self) -> None:
         """Free the KV cache, and the packed copies of the weights."""
         self.decoder.reset()
+        return_freed_memory()
 
     def token_counts(self) -> dict[str, int]:
         computed = sum(decoder.computed_tokens for decoder in self._decoders)
@@ -150,7 +157,7 @@ class EmbeddedEngine:
         """Decode one token for every running request. True if any finished."""
         logits = self._decode()
         rows = self.decoder.rows
-        if self.decoder.memory_limited and not self._warned:
+        if self.decoder.memory_limited and len(rows) < self._enough_rows and not self._warned:
             self._warned = True
             logger.warning(
                 "The KV cache of %.3g GB limits sampling to %d sequences at once, and to fewer as "

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from stratagem.models.main_memory import page_out
+
 _TYPICAL_ROWS = 64
 _ALL = slice(None)
 _QKV = ("q_proj", "k_proj", "v_proj")
@@ -34,7 +36,7 @@ def can_prepack(dtype: torch.dtype, device: torch.device) -> bool:
 
 
 class _Packed(NamedTuple):
-    weight: Tensor
+    weight: Any
     bias: Tensor | None
     lora: tuple[Tensor, Tensor] | None
     """The adapters' factors, [inputs, rank] and [rank, outputs], with their scale."""
@@ -48,6 +50,8 @@ class PackedLinear(nn.Module):
         """`rows` takes a part of their outputs."""
         super().__init__()
         self.sources, self.rows = sources, rows
+        self.pages_out = False
+        """Whether the sources leave memory once they are packed."""
 
     @property
     def weight(self) -> Tensor:
@@ -62,22 +66,27 @@ class PackedLinear(nn.Module):
         if any(_base(source) is not source for source in self.sources):
             downs, ups = zip(*map(_factors, self.sources), strict=True)
             lora = torch.cat(downs).T, torch.block_diag(*ups)[self.rows].T
-        return _Packed(
-            torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS),
-            None if biases[0] is None else _joined(biases)[self.rows],
-            lora,
-        )
+        packed = self._pack(weight)
+        for source in self.sources if self.pages_out else ():
+            page_out(source.weight)
+        return _Packed(packed, None if biases[0] is None else _joined(biases)[self.rows], lora)
 
     def release(self) -> None:
         vars(self).pop("packed", None)
 
     def forward(self, inputs: Tensor) -> Tensor:
         weight, bias, lora = self.packed
-        outputs = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+        outputs = self._multiply(inputs, weight, bias)
         if lora:
             low_rank = inputs.reshape(-1, inputs.shape[-1]) @ lora[0]
             outputs.view(len(low_rank), -1).addmm_(low_rank, lora[1])
         return outputs
+
+    def _pack(self, weight: Tensor) -> Any:
+        return torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
+
+    def _multiply(self, inputs: Tensor, weight: Any, bias: Tensor | None) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
 class _QKVSlice(nn.Module):
@@ -115,7 +124,7 @@ class _SwiGlu(nn.Module):
 
 
 @torch.no_grad()
-def prepack(model: Any) -> list[PackedLinear]:
+def prepack(model: Any, kind: type[PackedLinear] = PackedLinear) -> list[PackedLinear]:
     """Replace the linear layers of `model`, the engine's own copy, and return the new ones."""
     last, dtype = [None, None, None], model.dtype
 
@@ -125,19 +134,21 @@ def prepack(model: Any) -> list[PackedLinear]:
     def replace_within(parent: Any) -> None:
         qkv = [getattr(parent, name, None) for name in _QKV]
         if all(map(packable, qkv)) and len({each.bias is None for each in qkv}) == 1:  # type: ignore[union-attr]
-            joint = PackedLinear(*qkv)
+            joint = kind(*qkv)
             for index, name in enumerate(_QKV):
                 setattr(parent, name, _QKVSlice(joint, index, last))
         for name, child in list(parent.named_children()):
             if packable(child):
-                setattr(parent, name, PackedLinear(child))
-            elif fused := _as_swiglu(child, list(filter(packable, child.children()))):
+                setattr(parent, name, kind(child))
+            elif kind is PackedLinear and (
+                fused := _as_swiglu(child, list(filter(packable, child.children())))
+            ):
                 setattr(parent, name, fused)
             elif not isinstance(child, _QKVSlice):
                 replace_within(child)
 
     replace_within(model.get_decoder())
-    model.set_output_embeddings(PackedLinear(model.get_output_embeddings()))
+    model.set_output_embeddings(kind(model.get_output_embeddings()))
     return [module for module in model.modules() if isinstance(module, PackedLinear)]
 
 
@@ -160,6 +171,9 @@ def _as_swiglu(mlp: Any, linears: list[Any]) -> _SwiGlu | None:
         expected, found = mlp(inputs).float(), fused(inputs).float()
         tolerance = 1e-4 if inputs.dtype == torch.float32 else 0.03
         if ((found - expected).norm(dim=-1) <= tolerance * expected.norm(dim=-1)).all():
+            # The check has packed them, and a model may be too large for two copies.
+            for layer in (fused.gate, fused.up, fused.down):
+                layer.release()
             return fused
     return None
 

@@ -5,6 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from stratagem.models.main_memory import allocate_apart, require_free
+
+_CHECKED_GROWTH = 2**24
+
 Shape = tuple[int, int]
 """Rows and length."""
 
@@ -54,7 +58,10 @@ class KVCache:
         if shape == self.shape:
             return
         rows, length = shape
-        kept = min(length, self.length)
+        kept, more = min(length, self.length), rows * length - self.rows * self.length
+        if self.device.type == "cpu" and more * self.token_bytes > _CHECKED_GROWTH:
+            fix = "Close other programs, or lower engine.cache_gb. The same command resumes."
+            require_free(more * self.token_bytes, "To grow, the KV cache", fix)
         self.version += 1
         for index in range(len(self.layers)):
             new = self._empty(2, rows, self.heads, length)
@@ -93,4 +100,6 @@ class KVCache:
         self.version += 1
 
     def _empty(self, *sizes: int) -> Tensor:
+        if self.device.type == "cpu":
+            return allocate_apart((*sizes, self.head_size), self.dtype)
         return torch.empty(*sizes, self.head_size, dtype=self.dtype, device=self.device)
