@@ -1,4 +1,4 @@
-"""Teach a model to answer questions by querying a SQLite database. docs/tools.md serves it."""
+"""Teach a model to answer questions by querying a SQLite database. sql_client.py asks it."""
 
 import random
 import sqlite3

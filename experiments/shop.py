@@ -7,7 +7,10 @@ import sys
 
 import stratagem
 
-ITEMS = "anvil banjo candle drum easel flute globe hammer kettle ladder mirror pillow".split()
+ITEMS = [
+    *("anvil", "banjo", "candle", "drum", "easel", "flute"),
+    *("globe", "hammer", "kettle", "ladder", "mirror", "pillow"),
+]
 PRICES = dict(zip(ITEMS, random.Random(0).sample(range(113, 990), len(ITEMS)), strict=True))
 
 

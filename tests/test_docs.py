@@ -123,17 +123,13 @@ def is_a_target(words):
     subprocess.run([*words, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
 
 
-def needs(module):
-    return lambda words: pytest.importorskip(module) and runs(words)
-
-
 # The first pattern that matches the start of a command decides. None is for others' programs.
 COMMANDS = {
     r"stratagem run .*engine\.vllm\.servers=": runs_on_a_vllm_server,
     r"stratagem run (templaterl|e2c)": parses,  # These need vLLM inside the process.
     r"stratagem (run |solve .*24879.*)demo-explore": parses,  # tests/runs runs these.
     r"stratagem eval .*do_image_splitting": runs_on_another_processor,
-    r"stratagem eval .*babyai": needs("minigrid"),
+    r"stratagem eval .*babyai": parses,  # tests/tools plays it, with a model that takes tools.
     r"stratagem (run|recipes|data|grade|library|eval|solve|compare|report|export)( |$)": runs,
     r"stratagem diagnose ": runs,
     r"stratagem teach ": runs,
@@ -144,7 +140,7 @@ COMMANDS = {
     r"stratagem serve ": serves,
     r"(srun )?torchrun ": launches,
     r"make ": is_a_target,
-    r"source \.venv/bin/activate$|head=\$\(scontrol |\S+ vllm serve |python eval\.py ": None,
+    r"source \.venv/bin/activate$|head=\$\(scontrol |\S+ vllm serve ": None,
 }
 
 

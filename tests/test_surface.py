@@ -11,7 +11,7 @@ import typer
 import stratagem
 from stratagem.cli.main import app
 from stratagem.cli.options import STRATEGY_NAMES
-from stratagem.core.config import dotted_keys
+from stratagem.core.config import describe_keys, dotted_keys
 from stratagem.grids.grid import Arm, Grid
 from stratagem.methods.templaterl.library import Library
 from stratagem.runs.recipe import STAGE_KINDS, Recipe
@@ -30,15 +30,17 @@ def test_the_public_names():
     assert [getattr(stratagem, name).__name__ for name in stratagem.__all__] == stratagem.__all__
 
 
-def test_the_manual_lists_every_recipe_key_and_no_other():
-    tables = (DOCS / "recipes.md").read_text("utf-8").partition("\n## Keys")[2].split("\n### ")
+def test_the_manual_lists_every_recipe_key_and_each_is_explained():
+    sections = (DOCS / "recipes.md").read_text("utf-8").partition("\n## Keys")[2].split("\n### ")
     own, library, synthesis, training, sft, rl, scorer, evaluation, race, rounds = (
-        set(re.findall(r"^\| `([\w.]+)` \|", table, re.MULTILINE)) for table in tables
+        set(re.findall(r"`([\w.]+)`", "".join(re.findall(r"^- .*", text, re.MULTILINE))))
+        for text in sections
     )
     documented = [own, library, synthesis, race, training | rounds]
     documented += [training | sft, training | rl, scorer, evaluation]
     for listed, kind in zip(documented, [Recipe, *STAGE_KINDS.values()], strict=True):
-        assert listed == set(dotted_keys(kind)) - {"kind", "stages", "format"}
+        explained = {key for key, _, text in describe_keys(kind) if text}
+        assert listed == explained == set(dotted_keys(kind)) - {"kind", "stages", "format"}
 
 
 def test_the_manuals_recipe_and_library_are_valid(tmp_path):

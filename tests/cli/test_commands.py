@@ -93,6 +93,16 @@ def test_recipes_are_listed_and_printed_ready_to_copy(command):
     assert list(tomllib.loads(command("recipes", "demo")[1])["stages"])[1::2] == ["before", "after"]
 
 
+def test_the_keys_of_a_stage_are_explained_with_its_own_defaults(command):
+    rows = {
+        line.split()[0]: line for line in command("recipes", "--keys", "rounds")[1].splitlines()
+    }
+    assert rows["lora.rank"].split()[1] == "16"
+    assert rows["lr"].split()[1:4] == ["0.0003", "AdamW's", "peak"]
+    assert "engine.vllm.servers" in command("recipes", "--keys", "recipe")[1]
+    assert "DC" in command("recipes", "--keys", "library")[1]
+
+
 def test_library_eval_and_compare_work_together(recipe, guesser, tmp_path, command):
     library, test = tmp_path / "mine.toml", recipe.with_name("test.jsonl")
     common = [

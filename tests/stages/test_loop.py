@@ -252,10 +252,14 @@ def test_wandb_and_trackio_get_them_too(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("TRACKIO_DIR", str(tmp_path / "trackio"))
     pytest.importorskip("wandb")
     storage = pytest.importorskip("trackio.sqlite_storage").SQLiteStorage
+    monkeypatch.setenv("WANDB_PROJECT", "my-own-project")
+    (tmp_path / "recipe.toml").write_text('model = "my-own-model"')
     train(tmp_path / "rl", steps=2, trackers=["wandb", "trackio"])
     assert "goes on without" not in caplog.text
     [stored] = (tmp_path / "rl" / "wandb").glob("offline-run-*/*.wandb")
-    assert b"rewards/spaces" in stored.read_bytes()
+    assert stored.stem == f"run-{(tmp_path / 'rl' / 'wandb-id').read_text()}"
+    for text in (b"rewards/spaces", b"my-own-project", b"my-own-model"):
+        assert text in stored.read_bytes()
     found = storage.get_logs("stratagem", f"{tmp_path.name}/rl")
     assert [each["reward"] for each in found] == [s["reward"] for s in logged(tmp_path / "rl")]
 

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from stratagem.core.errors import StratagemError
 from stratagem.core.trajectory import Trajectory
 from stratagem.stages.rl_loop import RLConfig
+from stratagem.trainer import checkpoints
 from stratagem.trainer.losses import LossInputs
 from stratagem.trainer.optimizer import Optimizer, learning_rate
 from stratagem.trainer.trainer import load_loss
@@ -222,3 +224,22 @@ def test_gspo_warns_of_ppos_clip(caplog):
 def test_an_unknown_loss_suggests_the_known_ones(name, hint):
     with pytest.raises(StratagemError, match=hint):
         load_loss(RLConfig(loss=name))
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3_moe"])
+def test_weights_are_sent_as_a_model_folder_holds_them(architecture, tmp_path):
+    policy = trainer_for(tiny_model(architecture)).policy
+    policy.save(tmp_path / "model")
+    stored, sent = load_file(tmp_path / "model/model.safetensors"), dict(policy.tensors())
+    assert policy.shapes() == {name: tuple(each.shape) for name, each in stored.items()}
+    assert all(torch.equal(sent[name], each) for name, each in stored.items())
+
+
+def test_a_checkpoint_is_written_in_files_of_bounded_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_FILE_BYTES", 100)
+    tensors = {name: torch.randn(size) for name, size in {"a": 10, "b": 10, "c": 50}.items()}
+    store, read = checkpoints.Checkpoints(tmp_path), {n: t * 0 for n, t in tensors.items()}
+    store.save({"step": 1}, tensors)
+    assert len(store.newest()["checksums"]) == 2
+    store.fill(1, read)
+    assert all(torch.equal(read[name], each) for name, each in tensors.items())

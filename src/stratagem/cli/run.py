@@ -1,5 +1,6 @@
 """`stratagem run` and `stratagem recipes`."""
 
+import json
 import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,12 +12,14 @@ from stratagem.cli.evaluate import KINDS_SHOWN, accuracy_cells, plan_report
 from stratagem.cli.library import show
 from stratagem.cli.options import Assignments
 from stratagem.cli.output import print_table, say
+from stratagem.core.config import describe_keys
 from stratagem.core.errors import StratagemError
 
 if TYPE_CHECKING:
     from stratagem.runs.forecast import Forecast
 
 _LABELS_SHOWN = 12
+_STRUCTURE = ("kind", "format", "stages")
 
 
 def run(
@@ -223,10 +226,18 @@ def _strategy(result: dict[str, Any]) -> str:
     return f"{result['strategy']} x{result['budget']} ({guidance})"
 
 
-def recipes(name: Annotated[str | None, typer.Argument(help="A recipe to print.")] = None) -> None:
-    """List the shipped recipes, or print one to copy."""
+def recipes(
+    name: Annotated[str | None, typer.Argument(help="A recipe to print.")] = None,
+    keys: Annotated[
+        str | None,
+        typer.Option(metavar="KIND", help="Explain the keys of `recipe`, or of a kind of stage."),
+    ] = None,
+) -> None:
+    """List the shipped recipes, print one to copy, or explain keys."""
     from stratagem.runs.shipped import find_recipe, list_recipes
 
+    if keys:
+        return _print_keys(keys)
     if name:
         return say(find_recipe(name).read_text("utf-8").rstrip())
     print_table(
@@ -235,4 +246,22 @@ def recipes(name: Annotated[str | None, typer.Argument(help="A recipe to print."
             [shipped, path.read_text("utf-8").partition("\n")[0].removeprefix("# ")]
             for shipped, path in list_recipes().items()
         ),
+    )
+
+
+def _print_keys(kind: str) -> None:
+    from stratagem.runs.recipe import Recipe, find_stage_class
+
+    def show(default: Any) -> str:
+        is_named = isinstance(default, dict)
+        return (
+            ""
+            if default is None
+            else json.dumps(list(default) if is_named else default, default=str)
+        )
+
+    keys = describe_keys(Recipe if kind == "recipe" else find_stage_class(kind, "--keys"))
+    print_table(
+        ["key", "default", "meaning"],
+        ([key, show(default), text] for key, default, text in keys if key not in _STRUCTURE),
     )

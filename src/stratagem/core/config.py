@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
@@ -42,12 +42,22 @@ class Config(BaseModel):
 C = TypeVar("C", bound=Config)
 
 
-def dotted_keys(kind: type[Config], prefix: str = "") -> list[str]:
-    keys = []
+def describe_keys(kind: type[Config]) -> Iterator[tuple[str, Any, str]]:
+    """Each dotted key, with its default and its docstring, which a base class may hold."""
     for name, field in kind.model_fields.items():
-        key, nested = prefix + (field.alias or name), isinstance(field.default, Config)
-        keys += dotted_keys(type(field.default), f"{key}.") if nested else [key]
-    return keys
+        key = field.alias or name
+        if isinstance(field.default, Config):
+            stated = field.default.model_dump(exclude_unset=True)
+            for inner, default, text in describe_keys(type(field.default)):
+                yield f"{key}.{inner}", stated.get(inner, default), text
+        else:
+            declared = (getattr(base, "model_fields", {}).get(name) for base in kind.__mro__)
+            text = next((each.description for each in declared if each and each.description), "")
+            yield key, None if field.is_required() else field.default, " ".join(text.split())
+
+
+def dotted_keys(kind: type[Config], prefix: str = "") -> list[str]:
+    return [prefix + key for key, _, _ in describe_keys(kind)]
 
 
 def parse(

@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 
 from stratagem.core.errors import StratagemError
+from stratagem.core.launch import launched_ranks
 from stratagem.core.plugins import require
 from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.tasks import run_sync
@@ -45,7 +46,15 @@ _LEAST_FOR_INT8 = 1e9
 
 
 def check_engine(engine: EngineConfig) -> None:
-    engine.torch_device()
+    device, is_colocated = (
+        engine.torch_device(),
+        engine.sampler == "vllm" and not engine.vllm.servers,
+    )
+    if is_colocated and device.index and launched_ranks() == 1:
+        raise StratagemError(
+            f"vLLM inside this process would take GPU 0, and not {device}. Leave engine.device "
+            f"out, and set CUDA_VISIBLE_DEVICES={device.index}."
+        )
     if engine.sampler == "vllm" and (
         not engine.vllm.servers or engine.vllm.weights in ("nccl", "ipc")
     ):

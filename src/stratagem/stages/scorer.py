@@ -19,10 +19,10 @@ from stratagem.core.scoring import Part
 from stratagem.core.trajectory import Span, context_ids
 from stratagem.evaluation.statistics import auc, auc_within
 from stratagem.models.devices import EngineConfig
+from stratagem.models.loading import load_model
 from stratagem.stages.base import (
     Artifact,
     Artifacts,
-    ModelLoader,
     Needs,
     Results,
     Stage,
@@ -61,7 +61,7 @@ class ScorerStage(Stage):
 
     def run(self, context: StageContext, inputs: Artifacts) -> Results:
         journals = self._other_journals() if self.run_folder else inputs.files("trajectories")
-        return _fit(self, context, inputs.model, journals)
+        return _fit(self, context, journals)
 
     def _other_journals(self) -> list[Path]:
         file = Path(self.run_folder or "").expanduser() / "summary.json"
@@ -78,9 +78,7 @@ class ScorerExample(NamedTuple):
     right: bool
 
 
-def _fit(
-    stage: ScorerStage, context: StageContext, models: ModelLoader, journals: Sequence[Path]
-) -> dict[str, Any]:
+def _fit(stage: ScorerStage, context: StageContext, journals: Sequence[Path]) -> dict[str, Any]:
     records = deque(_read_graded(journals), stage.limit)
     # Copies of a rollout add no evidence. Sorted, a problem's rollouts share a pass.
     found = {_to_example(each, context.prompter, not stage.run_folder) for each in records}
@@ -91,9 +89,9 @@ def _fit(
             f"{sum(each.right for each in rollouts)} of the {len(rollouts)} that RL logged are "
             "right. Train longer, or on other problems, and keep logged_problems above 0."
         )
-    with models.load() as loaded:
-        model = LogprobModel(loaded.model, context.prompter.vocabulary)
-        states = _compute_states(model, rollouts, context.folder.name)
+    # Nothing is sampled, so the model takes the device even where vLLM is the sampler.
+    model = LogprobModel(load_model(context.weights, context.engine), context.prompter.vocabulary)
+    states = _compute_states(model, rollouts, context.folder.name)
 
     heads: dict[Part, ScoreHead] = {}
     figures = {}

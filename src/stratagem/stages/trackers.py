@@ -1,13 +1,16 @@
 """Sends each step's metrics to TensorBoard, W&B or trackio, as copies of metrics.jsonl."""
 
 import logging
+import os
+import secrets
+import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from stratagem.core import ranks
 from stratagem.core.config import flatten
-from stratagem.core.seeds import fingerprint
+from stratagem.core.files import write_text
 
 logger = logging.getLogger(__name__)
 
@@ -62,8 +65,18 @@ def _tensorboard(folder: Path, next_step: int) -> _Tracker:
 def _wandb(folder: Path, _: int) -> _Tracker:
     import wandb
 
-    identity: dict[str, Any] = {"id": fingerprint(str(folder)), "name": _name(folder)}
-    run = wandb.init(project=_PROJECT, dir=folder, resume="allow", **identity)
+    # A new run in an old folder must not join the curves of the old one.
+    if not (file := folder / "wandb-id").exists():
+        write_text(file, secrets.token_hex(8))
+    recipe = folder.parent / "recipe.toml"
+    run = wandb.init(
+        project=os.environ.get("WANDB_PROJECT") or _PROJECT,
+        dir=folder,
+        id=file.read_text("utf-8"),
+        name=_name(folder),
+        config=tomllib.loads(recipe.read_text("utf-8")) if recipe.exists() else None,
+        resume="allow",
+    )
     # W&B's own step cannot go back, as a resumed run's does.
     run.define_metric("*", step_metric="step")
     return _Tracker(lambda numbers, step: run.log(numbers | {"step": step}), run.finish)

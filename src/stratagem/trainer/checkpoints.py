@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 KEPT = 2
 _STATE = "state.json"
+_FILE_BYTES = 2**30
 
 
 class Checkpoints:
@@ -115,7 +116,9 @@ class Checkpoints:
 def _write_tensors(tensors: dict[str, Tensor], folder: Path) -> None:
     if ranks.size() == 1:
         try:
-            return save_file(tensors, folder / "tensors.safetensors")
+            for number, part in enumerate(_split(tensors)):
+                save_file(part, folder / f"tensors{-number or ''}.safetensors")
+            return
         except SafetensorError as error:
             raise cannot_write(folder.parent, error) from error
     import torch.distributed.checkpoint as dcp
@@ -126,6 +129,16 @@ def _write_tensors(tensors: dict[str, Tensor], folder: Path) -> None:
         )
     except dcp.CheckpointException as error:
         raise cannot_write(folder.parent, _cause(error)) from None
+
+
+def _split(tensors: dict[str, Tensor]) -> list[dict[str, Tensor]]:
+    """A file's tensors are all copied to main memory while it is written."""
+    parts, size = [dict[str, Tensor]()], 0
+    for name, tensor in tensors.items():
+        if parts[-1] and size + tensor.nbytes > _FILE_BYTES:
+            parts, size = [*parts, {}], 0
+        parts[-1][name], size = tensor, size + tensor.nbytes
+    return parts
 
 
 def _cause(error: Any) -> BaseException:

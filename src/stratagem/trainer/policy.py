@@ -1,11 +1,12 @@
 """The policy: the model being trained, with its optimiser, LoRA adapters and reference model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.core_model_loading import revert_weight_conversion
 
 from stratagem.core import ranks
 from stratagem.core.prompts import Prompter
@@ -72,11 +73,20 @@ class Policy:
             return self.logprob_model.logprobs(samples)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: tuple(p.shape) for name, p in self._meta_model.named_parameters()}
+        stored = self._as_stored(self._meta_model.named_parameters())
+        return {name: tuple(tensor.shape) for name, tensor in stored}
 
     def tensors(self) -> Iterator[tuple[str, Tensor]]:
-        """Yield each weight by its transformers name, unsharded and with LoRA merged."""
-        for name in self.shapes():
+        """Yield each weight as a model folder holds it, which is what vLLM's loaders expect."""
+        return self._as_stored(self._merged())
+
+    def _as_stored(self, tensors: Iterable[tuple[str, Tensor]]) -> Iterator[tuple[str, Tensor]]:
+        for name, tensor in tensors:
+            yield from revert_weight_conversion(self._meta_model, {name: tensor}).items()
+
+    def _merged(self) -> Iterator[tuple[str, Tensor]]:
+        """Yield each parameter by its name in the model, unsharded and with LoRA merged."""
+        for name, _ in self._meta_model.named_parameters():
             if self.adapter and name not in self._parameters:
                 parts = [unsharded(self._parameters[part]) for part in self.adapter.parts(name)]
                 if parts[1:] and self.dtype == torch.bfloat16:
@@ -101,7 +111,7 @@ class Policy:
     def save(self, folder: Path, dtype: torch.dtype = torch.float32) -> None:
         """Write a Hugging Face model folder. Only rank 0 holds all weights, in main memory."""
         return_freed_memory()
-        kept = {name: t.to("cpu", dtype) for name, t in self.tensors() if not ranks.rank()}
+        kept = {name: t.to("cpu", dtype) for name, t in self._merged() if not ranks.rank()}
 
         def write() -> None:
             save_model(rebuilt(self._meta_model, lambda name, _: kept[name]), self.prompter, folder)

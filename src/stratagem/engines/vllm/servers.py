@@ -22,8 +22,10 @@ _REQUESTS_AT_ONCE = 512
 _RETRIES = 2
 _ADAPTER_PREFIX = "stratagem-"
 _NEEDS = {
-    "/collective_rpc": "VLLM_SERVER_DEV_MODE=1",
-    "/reset_encoder_cache": "VLLM_SERVER_DEV_MODE=1",
+    **dict.fromkeys(
+        ("/collective_rpc", "/reset_encoder_cache", "/pause?mode=keep", "/resume"),
+        "VLLM_SERVER_DEV_MODE=1",
+    ),
     "/v1/load_lora_adapter": "VLLM_ALLOW_RUNTIME_LORA_UPDATING=True and --enable-lora",
 }
 
@@ -107,9 +109,12 @@ class ServerEngine(VllmEngine):
             self._transfers = self._transfers or [
                 Transfer(server, self.config, weights) for server in self.servers
             ]
+            # Only a paused server lends its KV cache's memory to the reload.
+            self._post("/pause?mode=keep", {})
             for transfer in self._transfers:
                 transfer.send()
             ranks.gather(None)
+            self._post("/resume", {})
             self.forget_cache()
 
     def close(self) -> None:

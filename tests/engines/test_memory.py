@@ -1,0 +1,81 @@
+"""Main memory's limits, and the 8-bit layers that save it."""
+
+import pytest
+import torch
+
+import stratagem
+from stratagem import StratagemError
+from stratagem.engines.embedded import EmbeddedEngine
+from stratagem.engines.embedded.int8 import Int8Linear, has_int8
+from stratagem.engines.embedded.kv_cache import KVCache
+from stratagem.engines.embedded.runner import Frozen
+from stratagem.models import main_memory
+from stratagem.models.devices import EngineConfig, out_of_memory_explained
+from tests.support import asking, injected, sample, sampler_for, tiny_model, tiny_prompter, together
+
+GIB = 2**30
+GROUPS = {
+    "0::/job/step": {
+        "job/step": {"memory.max": "max", "memory.current": GIB},
+        "job": {"memory.max": 2 * GIB, "memory.current": 2 * GIB - 900},
+    },
+    # A container sees its own group at the root.
+    "4:memory:/docker/abc": {
+        "memory": {"memory.limit_in_bytes": 2 * GIB, "memory.usage_in_bytes": 2 * GIB - 900}
+    },
+}
+needs_vnni = pytest.mark.skipif(not has_int8(), reason="This CPU has no VNNI.")
+
+
+@pytest.mark.parametrize("own", GROUPS)
+def test_a_containers_limit_counts_and_its_file_cache_is_free(own, tmp_path, monkeypatch):
+    stats = "active_file 60\ninactive_file 40\ntotal_active_file 70\ntotal_inactive_file 30"
+    for group, files in GROUPS[own].items():
+        (tmp_path / group).mkdir(parents=True, exist_ok=True)
+        for name, value in (files | {"memory.stat": stats}).items():
+            (tmp_path / group / name).write_text(f"{value}\n")
+    (tmp_path / "own").write_text(f"3:cpuset:/\n{own}\n")
+    monkeypatch.setattr(main_memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(main_memory, "_OWN_CGROUPS", tmp_path / "own")
+    assert (main_memory.total_bytes(), main_memory.free_bytes()) == (2 * GIB, 1000)
+    assert EngineConfig().cache_bytes(torch.device("cpu")) == GIB // 2
+
+
+def test_work_that_the_free_memory_cannot_hold_is_refused(guesser, recipe, tmp_path, monkeypatch):
+    monkeypatch.setattr(main_memory, "free_bytes", lambda: 10**8)
+    with pytest.raises(StratagemError, match=r"The model .* and 0\.1 GB is free"):
+        stratagem.evaluate(guesser, asking(7, range(2)))
+    with pytest.raises(StratagemError, match=r"The stage 'rl' needs .*stages\.rl\.lora\.rank"):
+        stratagem.run(recipe, tmp_path / "run")
+    cache = KVCache(2, 4, 64, torch.float32, torch.device("cpu"))
+    with pytest.raises(StratagemError, match=r"lower engine\.cache_gb"):
+        cache.resize((64, 1024), 0)
+
+
+def test_an_allocation_that_fails_is_explained():
+    with pytest.raises(StratagemError, match="ran out of memory"), out_of_memory_explained():
+        torch.empty(2**60, dtype=torch.uint8)
+
+
+@needs_vnni
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@torch.no_grad()
+def test_in_8_bits_a_huge_token_does_not_blur_the_others(dtype):
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(256, 64, dtype=dtype), torch.randn(1, 5, 256, dtype=dtype)
+    inputs[0, 0] *= 1000
+    inputs[0, 1] = 0
+    expected, found = layer(inputs).float(), Int8Linear(layer)(inputs).float()
+    assert ((found - expected).norm(dim=-1) < 0.02 * expected.norm(dim=-1)).all()
+
+
+@needs_vnni
+def test_an_engine_in_8_bits_stays_near_the_exact_one_and_changes_no_weight():
+    model, prompt = tiny_model(), [injected(*range(10, 30))]
+    before = [each.clone() for each in model.parameters()]
+    rough = EmbeddedEngine(model, tiny_prompter(), EngineConfig(), Frozen(int8=True, mapped=True))
+    [found], [exact] = (
+        together(sample(each, prompt, 1, 0, temperature=0)) for each in (rough, sampler_for(model))
+    )
+    assert 0 < abs(found.logprobs[0] - exact.logprobs[0]) < 0.1
+    assert all(map(torch.equal, before, model.parameters()))
