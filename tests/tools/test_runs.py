@@ -127,6 +127,14 @@ def test_the_openai_client_drives_a_call_and_its_result(client):
     assert not streamed.message.content
 
 
+def test_the_sql_client_answers_each_call_until_the_model_replies(client, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    ask = runpy.run_path(str(EXAMPLES / "sql_client.py"))["ask"]
+    monkeypatch.setitem(ask.__globals__, "query", count)
+    chat = ask("Ada has 5 apples.", str(client.base_url))
+    assert [turn["content"] for turn in chat[2:]] == ["7", "\\boxed{7}"]
+
+
 def test_an_endpoint_plays_an_episode(client):
     [result] = stratagem.evaluate(
         f"{client.base_url}::model=m", problems(range(2)), overrides={"prompt.instruction": ""}

@@ -19,6 +19,7 @@ from torch import Tensor
 from stratagem.core.errors import StratagemError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _MADV_PAGEOUT = -1, -3, 21
+_NEVER = -1
 _LEAST_MAPPED = 2**20
 _RESERVE = 256 * 2**20
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -79,7 +80,7 @@ def reuse_freed_memory() -> None:
         os.environ.setdefault(name, "128")
     if libc := _glibc():
         libc.mallopt(_M_MMAP_THRESHOLD, 256 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        libc.mallopt(_M_TRIM_THRESHOLD, _NEVER)
 
 
 def return_freed_memory() -> None:

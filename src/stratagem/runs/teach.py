@@ -125,10 +125,13 @@ def _write_recipe(task: Task, problems: int, tokens: int, has_test: bool) -> dic
     rl |= {"batch": 12, "rollouts": 4, "lr": 3e-5, "schedule": "constant", "lora": {"rank": 16}}
     data = {} if has_test else {"held_out_test": min(problems // 5, _MOST_HELD_OUT_TEST)}
     stages = {"before": {"kind": "eval"}, "race": race, "rounds": rounds}
+    if task.form in ("labels", "json", "tools"):
+        # Their prompts begin alike, and each micro-batch computes that beginning once.
+        rounds["micro_batch_tokens"] = 2048
     if task.form in ("labels", "json"):
         # The gold answer is the whole reply, so there is nothing to sample for.
         race["guides"] = ["answers"]
-        rounds |= {"mini_batch": 16, "lr": 4e-4, "micro_batch_tokens": 2048}
+        rounds |= {"mini_batch": 16, "lr": 4e-4}
         # An anchor has several times the tokens of such a lesson.
         rounds["anchor_share"] = 0.05
     elif tokens >= _LEAST_TOKENS_FOR_GRPO:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -62,9 +63,9 @@ class Adapter:
 
     def save(self, tensors: Mapping[str, Tensor], folder: Path) -> None:
         state = {f"base_model.model.{name}": tensor for name, tensor in tensors.items()}
-        with new_folder(folder) as partial:
-            self._wrapped.save_pretrained(partial, state_dict=state, save_embedding_layers=False)
-            (partial / "README.md").unlink(missing_ok=True)
+        with new_folder(folder) as unfinished:
+            self._wrapped.save_pretrained(unfinished, state_dict=state, save_embedding_layers=False)
+            (unfinished / "README.md").unlink(missing_ok=True)
 
 
 def _find_targets(model: Any, config: LoraConfig) -> list[str]:
@@ -106,6 +107,21 @@ def _linear_layers(model: Any) -> list[str]:
         if (isinstance(module, torch.nn.Linear) or type(module).__name__ == "Conv1D")
         and module is not model.get_output_embeddings()
     ]
+
+
+def fuse_adapters(model: Any) -> None:
+    """Add each adapter's product to its layer's output in place. peft makes two more tensors of
+    that size, which takes a tenth of a CPU's update."""
+    for layer in model.modules():
+        if _NAME in getattr(layer, "lora_A", ()):
+            layer.forward = partial(_apply_adapter, layer)
+
+
+def _apply_adapter(layer: Any, inputs: Tensor) -> Tensor:
+    rows = inputs.flatten(0, -2)
+    low_rank, up = layer.lora_A[_NAME](rows), layer.lora_B[_NAME].weight
+    outputs = layer.base_layer(rows).addmm_(low_rank, up.T, alpha=layer.scaling[_NAME])
+    return outputs.unflatten(0, inputs.shape[:-1])
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from stratagem.models.stochastic_rounding import add_rounding_noise_
 from stratagem.models.vision import tower
 from stratagem.trainer.config import TrainConfig
 from stratagem.trainer.logprob_model import LogprobModel
-from stratagem.trainer.lora import Adapter, adapters_disabled
+from stratagem.trainer.lora import Adapter, adapters_disabled, fuse_adapters
 from stratagem.trainer.optimizer import Optimizer
 from stratagem.trainer.sharding import unsharded
 
@@ -50,6 +50,8 @@ class Policy:
         self.adapter = Adapter(model, config.lora, seed) if config.lora.rank else None
         self._meta_adapted = rebuilt(model, lambda _, parameter: parameter.to("meta"))
         self.logprob_model = LogprobModel(model, *sizes, recompute=config.gradient_checkpointing)
+        if self.adapter:
+            fuse_adapters(self.logprob_model.model)
         if isinstance(reason := self.logprob_model.probed, str):
             warn_of_general_path(model.config.model_type, reason)
         if ranks.size() > 1:

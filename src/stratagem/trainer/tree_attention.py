@@ -20,6 +20,8 @@ from stratagem.models.attention import Layer, additive_mask, score_dtype
 # Up to this many scores a head, plain products beat the CPU's fused kernel. Past it a path goes
 # alone to the fused kernel, which does not keep its scores for the backward pass.
 _SMALL = 256 * 512
+# Without AMX, that kernel takes 3 to 7 times as long as plain products in bfloat16.
+_SLOWER_IN_BFLOAT16 = 4
 _LEAST_FILL = 0.7
 _SHORTEST_STEM = 96
 # cuDNN builds a plan for each new shape, and every pack has new ones.
@@ -95,7 +97,8 @@ class _Block(ABC):
         """Inputs are [tokens, heads, head size]. Returns [paths * width, heads, head size]."""
         query = _by_path(query, self.queries)
         key, value = _by_path(key, self.keys), _by_path(value, self.keys)
-        small = query.is_cpu and self.queries.shape[1] * self.keys.shape[1] <= _SMALL
+        most = _SMALL * (_SLOWER_IN_BFLOAT16 if dtype == torch.bfloat16 else 1)
+        small = query.is_cpu and self.queries.shape[1] * self.keys.shape[1] <= most
         if small or layer.softcap is not None:
             output = self._plain(layer, query.to(dtype), key.to(dtype), value.to(dtype))
         else:
