@@ -55,6 +55,6 @@ if __name__ == "__main__":
         "ibm-granite/granite-4.0-350m",
         stratagem.load_problems(rows, tools=[price, calculator]),
         sys.argv[1],
-        tokens=10_000,
+        tokens=20_000,
         overrides={"seed": int(sys.argv[2])},
     )

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -59,6 +60,7 @@ _ANSWERS_SHOWN = 4
 _ASKED_FOR_EACH_EXAMPLE = 2
 _MOST_TUNED_ON = 16
 _HOPELESS = 0.05
+_EXPLORING, _EXPLORED, _EXPLORING_TEMPERATURE = "sampled", 16, 0.8
 
 
 class RaceStage(Stage):
@@ -198,16 +200,35 @@ class _Race:
 
     def _enter_cheap_guides(self, race: KindRace) -> None:
         if "steps" not in race.guides and race.needs_steps:
-            self._enter(race, "steps", instruction=worded("step-by-step"))
+            wording = "call-by-call" if race.problems[0].tools else "step-by-step"
+            self._enter(race, "steps", instruction=worded(wording))
         if "answers" not in race.guides:
             self._enter(race, "answers", examples=self._show_answers(race))
 
     def _enter_own_examples(self, races: Sequence[KindRace]) -> None:
+        """The model's own right rollouts. With tools, a kind that has none borrows others'."""
+        races = [race for race in races if "examples" not in race.guides]
+        found = {
+            race.name: [each for name in ("steps", "none") for each in race.records.get(name, ())]
+            for race in races
+        }
+        for each in self._explore([race for race in races if not race.accuracy(race.leader)]):
+            found[each["kind"]].append(each)
         for race in races:
-            own = [each for name in ("steps", "none") for each in race.records.get(name, ())]
-            examples = pick_examples(own, self.config.shown)
-            if len(examples) == self.config.shown and "examples" not in race.guides:
-                self._enter(race, "own", examples=examples)
+            examples = pick_examples(found[race.name], self.config.shown)
+            if not examples and race.problems[0].tools:
+                examples = pick_examples(list(chain(*found.values())), self.config.shown)
+            self._enter(race, "own", examples=examples)
+
+    def _explore(self, races: Sequence[KindRace]) -> list[Record]:
+        """Sample where no greedy rollout was right, as one success can serve as an example."""
+        races = [race for race in races if "steps" in race.guides and "own" in self.config.guides]
+        pairs = [
+            (Entry(race.name, _EXPLORING, problem), race.guides["steps"])
+            for race in races
+            for problem in self._spare(race)[:_EXPLORED]
+        ]
+        return self._roll_out(*zip(*pairs, strict=True)) if pairs else []
 
     def _ask_for_simpler(self, races: Sequence[KindRace]) -> None:
         """Show the teacher a mistake in each weak kind, and race its simpler method."""
@@ -258,11 +279,19 @@ class _Race:
         )
 
     def _heat(self, races: Sequence[KindRace], most: int = len(BUILT_IN)) -> bool:
-        """Run a heat and keep the `most` best guides. False if none is left. It is stored whole."""
+        """Run a heat and keep the `most` best guides. False if none is left."""
         by_name = {race.name: race for race in races}
         if not (entries := [entry for race in races for entry in race.entries()]):
             return False
         choices = [by_name[each.kind].guides[each.guide] for each in entries]
+        for entry, record in zip(entries, self._roll_out(entries, choices), strict=True):
+            by_name[entry.kind].records[entry.guide].append(record)
+        for race in races:
+            race.drop_losers(most)
+        return True
+
+    def _roll_out(self, entries: Sequence[Entry], choices: Sequence[GuideChoice]) -> list[Record]:
+        """A rollout for each entry. They are stored together, and reused by a resumed race."""
         posed = [(each.problem.key, verification(each.problem)) for each in entries]
         key = fingerprint(self.context.weights, self.context.prompter.format, choices, posed)
         if key not in self.heats:
@@ -270,12 +299,8 @@ class _Race:
             ranks.on_rank_zero(
                 lambda: self.journal.append([{"heat": key, "rollouts": self.heats[key]}])
             )
-        for entry, record in zip(entries, self.heats[key], strict=True):
-            by_name[entry.kind].records[entry.guide].append(record)
-            self.tokens += record["tokens"]
-        for race in races:
-            race.drop_losers(most)
-        return True
+        self.tokens += sum(each["tokens"] for each in self.heats[key])
+        return list(self.heats[key])
 
     def _gather_examples(self, race: KindRace) -> tuple[WorkedExample, ...]:
         """All worked solutions of a kind: the user's, and then the teacher's."""
@@ -329,9 +354,9 @@ class _Race:
         with progress(self.context.folder.name, len(own)) as advance:
 
             async def answer(entry: Entry, choice: GuideChoice) -> Record:
-                writing = choice.make(self.library).rollout(
-                    model.writer(), entry.problem.blind(), 0
-                )
+                writer = model.writer(_EXPLORING_TEMPERATURE * (entry.guide == _EXPLORING))
+                seed = derive_seed(self.context.seed, entry.problem.key)
+                writing = choice.make(self.library).rollout(writer, entry.problem.blind(), seed)
                 done = await roll_out(entry.problem, writing, self.context.grader)
                 advance()
                 said = {"reply": done.trajectory.reply, "tokens": done.trajectory.sampled_tokens}
@@ -347,7 +372,9 @@ class _Race:
         winner = race.leader
         if race.records[winner] and race.accuracy(winner) < _HOPELESS:
             # With no right rollout to learn from, what was given is all that there is.
-            winner = next((name for name in ("tuned", "answers") if name in race.guides), winner)
+            winner = next(
+                (name for name in ("tuned", "answers", "steps") if name in race.guides), winner
+            )
         given = winner == "tuned" and any(each.solution for each in self.kinds[race.name])
         return race.guides[winner].but(
             given_solutions=given, race=race.scores(), questions=tuple(questions)

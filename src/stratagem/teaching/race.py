@@ -6,7 +6,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from stratagem.core.problem import Problem
-from stratagem.core.tools import has_failed_call
+from stratagem.core.tools import Turn, has_failed_call
 from stratagem.teaching.guides import BUILT_IN, WORKED, GuideChoice, WorkedExample
 
 Record = dict[str, Any]
@@ -134,17 +134,22 @@ def is_right(record: Mapping[str, Any]) -> bool:
 
 
 def pick_examples(records: Sequence[Record], count: int) -> tuple[WorkedExample, ...]:
-    """The shortest right rollouts that show some working, or call a tool without an error."""
+    """The shortest right rollouts that show some working, or call a tool."""
     examples = (
         WorkedExample(
             question=each["question"],
             solution=each["reply"].strip(),
-            turns=tuple(t for span in each.get("spans", ()) for t in span.get("turns", ())),
+            turns=_sound_turns(each),
         )
         for each in filter(is_right, records)
     )
     worked = (each for each in examples if each.turns or "\n" in each.solution)
-    sound = (e for e in worked if not has_failed_call(e.turns))
-    shortest = sorted(sound, key=lambda each: (len(each.turns), len(each.solution)))
+    shortest = sorted(worked, key=lambda each: (len(each.turns), len(each.solution)))
     # The very shortest are often guesses.
     return tuple(shortest[max(len(shortest) - count, 0) // 3 :][:count])
+
+
+def _sound_turns(record: Record) -> tuple[Turn, ...]:
+    """An episode's calls and results, without the turns that failed and were then corrected."""
+    turns = (span.get("turns", ()) for span in record.get("spans", ()))
+    return tuple(turn for own in turns if not has_failed_call(own) for turn in own)

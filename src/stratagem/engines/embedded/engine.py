@@ -53,7 +53,9 @@ class EmbeddedEngine:
             self._decoders.append(PaddedBatchDecoder(model, *limits))
         self.decoder = self._decoders[0]
         self._warned = False
-        self._enough_rows = _ENOUGH_ROWS_ON_A_CPU if model.device.type == "cpu" else self._max_rows
+        self._enough_rows = self._max_rows
+        if model.device.type == "cpu":
+            self._enough_rows = min(self._max_rows, _ENOUGH_ROWS_ON_A_CPU)
         self.model, self.prompter = model, prompter
         self.version: int | None = None
         self.sampled_tokens = 0
@@ -157,7 +159,8 @@ class EmbeddedEngine:
         """Decode one token for every running request. True if any finished."""
         logits = self._decode()
         rows = self.decoder.rows
-        if self.decoder.memory_limited and len(rows) < self._enough_rows and not self._warned:
+        is_starved = self._waiting and len(rows) < self._enough_rows
+        if self.decoder.memory_limited and is_starved and not self._warned:
             self._warned = True
             logger.warning(
                 "The KV cache of %.3g GB limits sampling to %d sequences at once, and to fewer as "
