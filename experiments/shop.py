@@ -1,4 +1,7 @@
-"""Teach a task that needs look-ups and a calculator: python -m experiments.shop FOLDER SEED."""
+"""Teach a task that needs look-ups and a calculator:
+
+python -m experiments.shop FOLDER SEED [examples]
+"""
 
 import random
 import re
@@ -48,6 +51,26 @@ def write_row(draw: random.Random) -> dict[str, object]:
     return {"question": question, "answer": answer}
 
 
+def write_example(question: str, item: str, expression: str) -> dict[str, object]:
+    chat: list[dict[str, object]] = [{"role": "user", "content": question}]
+    for tool, arguments in ((price, {"item": item}), (calculator, {"expression": expression})):
+        call = {"type": "function", "function": {"name": tool.__name__, "arguments": arguments}}
+        chat.append({"role": "assistant", "content": "", "tool_calls": [call]})
+        chat.append({"role": "tool", "content": str(result := tool(**arguments))})
+    return {
+        "messages": [*chat, {"role": "assistant", "content": f"They cost \\boxed{{{result}}}."}]
+    }
+
+
+EXAMPLES = [
+    write_example("What do 11 drums cost?", "drum", f"11 * {PRICES['drum']}"),
+    write_example(
+        "What do 12 flutes cost, with 90 dollars for delivery?",
+        "flute",
+        f"12 * {PRICES['flute']} + 90",
+    ),
+]
+
 if __name__ == "__main__":
     draw = random.Random(1)
     rows = [write_row(draw) for _ in range(320)]
@@ -55,6 +78,7 @@ if __name__ == "__main__":
         "ibm-granite/granite-4.0-350m",
         stratagem.load_problems(rows, tools=[price, calculator]),
         sys.argv[1],
-        tokens=20_000,
+        examples=EXAMPLES if "examples" in sys.argv[3:] else None,
+        tokens=10_000,
         overrides={"seed": int(sys.argv[2])},
     )

@@ -60,7 +60,6 @@ _ANSWERS_SHOWN = 4
 _ASKED_FOR_EACH_EXAMPLE = 2
 _MOST_TUNED_ON = 16
 _HOPELESS = 0.05
-_EXPLORING, _EXPLORED, _EXPLORING_TEMPERATURE = "sampled", 16, 0.8
 
 
 class RaceStage(Stage):
@@ -212,23 +211,11 @@ class _Race:
             race.name: [each for name in ("steps", "none") for each in race.records.get(name, ())]
             for race in races
         }
-        for each in self._explore([race for race in races if not race.accuracy(race.leader)]):
-            found[each["kind"]].append(each)
         for race in races:
             examples = pick_examples(found[race.name], self.config.shown)
             if not examples and race.problems[0].tools:
                 examples = pick_examples(list(chain(*found.values())), self.config.shown)
             self._enter(race, "own", examples=examples)
-
-    def _explore(self, races: Sequence[KindRace]) -> list[Record]:
-        """Sample where no greedy rollout was right, as one success can serve as an example."""
-        races = [race for race in races if "steps" in race.guides and "own" in self.config.guides]
-        pairs = [
-            (Entry(race.name, _EXPLORING, problem), race.guides["steps"])
-            for race in races
-            for problem in self._spare(race)[:_EXPLORED]
-        ]
-        return self._roll_out(*zip(*pairs, strict=True)) if pairs else []
 
     def _ask_for_simpler(self, races: Sequence[KindRace]) -> None:
         """Show the teacher a mistake in each weak kind, and race its simpler method."""
@@ -354,9 +341,8 @@ class _Race:
         with progress(self.context.folder.name, len(own)) as advance:
 
             async def answer(entry: Entry, choice: GuideChoice) -> Record:
-                writer = model.writer(_EXPLORING_TEMPERATURE * (entry.guide == _EXPLORING))
-                seed = derive_seed(self.context.seed, entry.problem.key)
-                writing = choice.make(self.library).rollout(writer, entry.problem.blind(), seed)
+                guide = choice.make(self.library)
+                writing = guide.rollout(model.writer(), entry.problem.blind(), 0)
                 done = await roll_out(entry.problem, writing, self.context.grader)
                 advance()
                 said = {"reply": done.trajectory.reply, "tokens": done.trajectory.sampled_tokens}
