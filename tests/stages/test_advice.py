@@ -37,3 +37,10 @@ def test_each_cause_is_read_from_the_figures_and_no_other_is_named(figures, said
 def test_a_fall_is_named_first_and_three_causes_at_most():
     found = advise({"accuracy": 0.95}, {"truncated": 0.9}, no_signal=0.9, lead=-4, stopped=True)
     assert (len(found), found[0][:29]) == (3, "Training made the model worse")
+
+
+def test_a_stage_that_never_solved_a_problem_is_not_told_to_train_longer():
+    validations = {0: {"accuracy": 0.0}, 1: {"accuracy": 0.0}}
+    history, comparison = [{"solved": 0.0}], {"lead": 0, "stopped": False}
+    [advice] = explain_no_gain(RLConfig(), history, validations, comparison)
+    assert "worked examples or a teacher" in advice

@@ -19,6 +19,11 @@ def explain_no_gain(
     comparison: Metrics,
 ) -> list[str]:
     """The likeliest causes, each with its remedy."""
+    if all(step.get("solved") == 0 for step in history):
+        return [
+            "No rollout was right, so there was nothing to learn from. Give `stratagem teach` a "
+            "few worked examples or a teacher, or start from a larger model."
+        ]
     first, last = validations[min(validations)], validations[max(validations)]
     causes = [*_in_replies(first, last), *_in_rollouts(history)]
     if comparison["lead"] <= -CLEAR_LEAD:

@@ -48,7 +48,7 @@ function work(stage) {
     return `${whole(stage.rollouts)} rollouts${aucs.length ? `; AUC within a problem: ${aucs.join(", ")}` : ""}`;
   }
   if (stage.kind === "eval") return `${whole(stage.results[0].problems)} problems`;
-  return stage.steps === undefined ? "" : `${whole(stage.steps)} steps`;
+  return stage.steps === undefined ? "" : `${whole(stage.steps)} ${stage.steps === 1 ? "step" : "steps"}`;
 }
 
 function byKind(rows, changes) {

@@ -13,7 +13,7 @@ function whyItWon({ guide, race }) {
 function race(run) {
   return run.stages.filter(stage => stage.kind === "race" && stage.kinds).map(({ kinds }) => {
     const all = Object.entries(kinds), guides = unique(all.flatMap(([, own]) => Object.keys(own.race)));
-    const cell = (own, name) => Object.hasOwn(own.race, name) && html(name === own.guide ? "b" : "span", {}, own.race[name].join(" of "));
+    const cell = (own, name) => Object.hasOwn(own.race, name) && html(name === own.guide ? "b" : "span", { class: "score" }, own.race[name].join(" of "));
     const meaning = name => (Object.hasOwn(GUIDES, name) ? GUIDES[name] : "your own guide");
     return [
       heading("The race of guides"),
