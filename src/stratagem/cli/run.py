@@ -12,7 +12,6 @@ from stratagem.cli.evaluate import KINDS_SHOWN, accuracy_cells, plan_report
 from stratagem.cli.library import show
 from stratagem.cli.options import Assignments
 from stratagem.cli.output import print_table, say
-from stratagem.core.config import describe_keys
 from stratagem.core.errors import StratagemError
 
 if TYPE_CHECKING:
@@ -250,15 +249,13 @@ def recipes(
 
 
 def _print_keys(kind: str) -> None:
+    from stratagem.core.config import describe_keys
     from stratagem.runs.recipe import Recipe, find_stage_class
 
     def show(default: Any) -> str:
-        is_named = isinstance(default, dict)
-        return (
-            ""
-            if default is None
-            else json.dumps(list(default) if is_named else default, default=str)
-        )
+        if default is None:
+            return ""
+        return json.dumps(list(default) if isinstance(default, dict) else default, default=str)
 
     keys = describe_keys(Recipe if kind == "recipe" else find_stage_class(kind, "--keys"))
     print_table(

@@ -46,10 +46,8 @@ _LEAST_FOR_INT8 = 1e9
 
 
 def check_engine(engine: EngineConfig) -> None:
-    device, is_colocated = (
-        engine.torch_device(),
-        engine.sampler == "vllm" and not engine.vllm.servers,
-    )
+    device = engine.torch_device()
+    is_colocated = engine.sampler == "vllm" and not engine.vllm.servers
     if is_colocated and device.index and launched_ranks() == 1:
         raise StratagemError(
             f"vLLM inside this process would take GPU 0, and not {device}. Leave engine.device "

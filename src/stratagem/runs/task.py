@@ -14,6 +14,7 @@ from stratagem.verifiers.type_inference import answer_type
 _MOST_LABELS, _MOST_NUMBERED_LABELS = 200, 12
 _ROWS_FOR_EACH_LABEL = 4
 _LEAST_CAP, _CAP_FOR_THOUGHTS, _MOST_CAP = 256, 2048, 4096
+_TOKENS_A_TURN = 32
 _ROWS_MEASURED = 500
 
 
@@ -41,8 +42,9 @@ def describe_task(
     solutions = [
         p.solution for p in (*examples, *problems) if p.solution and p.solution != p.answer
     ]
-    if any(problem.tools for problem in problems):
-        prompt: dict[str, Any] = {"max_tokens": cap([*solutions, *answers], 2 * _LEAST_CAP)}
+    if turns := max((p.tools.max_turns for p in problems if p.tools), default=0):
+        least = max(2 * _LEAST_CAP, _TOKENS_A_TURN * turns)
+        prompt: dict[str, Any] = {"max_tokens": cap([*solutions, *answers], least)}
         return Task("tools", prompt, "problems that are solved with tools")
     if all(answer_type(problem) == "json" and not problem.verifier for problem in problems):
         keys = ", ".join(map(json.dumps, _find_keys(answers)))
