@@ -39,9 +39,9 @@ def test_a_right_answer_by_luck_or_at_the_cap_is_no_lesson():
         spans = [{"text": "1 + 1 = 3"}, {"text": text}]
         return {"status": "correct", "truncated": truncated, "spans": spans}
 
-    assert is_lesson(record("2 + 2 = 4"))
-    assert not is_lesson(record("2 + 2 = 5"))
-    assert not is_lesson(record("2 + 2 = 4", truncated=True))
+    assert is_lesson(record("2 + 2 = 4"), GuideChoice())
+    assert not is_lesson(record("2 + 2 = 5"), GuideChoice())
+    assert not is_lesson(record("2 + 2 = 4", truncated=True), GuideChoice())
 
 
 def test_kinds_are_told_apart_by_wording_and_new_questions_join_them():
@@ -104,3 +104,12 @@ def test_rounds_draw_more_of_a_kind_that_fails_and_no_problem_twice_in_a_pass():
     last = Counter(kind for kind, _ in drawn)
     assert last["hard"] > 3 * last["easy"] > 0
     assert len(set(seen)) == len(seen) == 48
+
+
+def test_a_right_answer_without_the_call_that_the_examples_make_is_no_lesson():
+    turns = (("call", "{}"), ("tool", "7"))
+    choice = GuideChoice(examples=[{"question": "?", "solution": "7", "turns": turns}])
+    guess = {"status": "correct", "truncated": False, "spans": [{}, {"text": "7"}]}
+    played = guess | {"spans": [{}, {"turns": turns}, {"text": "7"}]}
+    assert [is_lesson(each, choice) for each in (guess, played)] == [False, True]
+    assert is_lesson(guess, GuideChoice())

@@ -208,7 +208,7 @@ class RoundsLoop(BudgetedLoop):
         tries = await Attempts(
             guide=self.guides[kind],
             guided=self.curriculum.is_guided(kind),
-            checks_sums=self.choices[kind].checks_sums,
+            choice=self.choices[kind],
             writer=Writer(self.engine, self.context.prompter, self.config.temperature, top_p=0.95),
             grader=self.context.grader,
             retries=self.config.retries,
@@ -267,7 +267,7 @@ class RoundsLoop(BudgetedLoop):
                 *(
                     _Lesson(by_key[r["key"]], _spans(r), "raced")
                     for r in won
-                    if is_lesson(r, choice.checks_sums)
+                    if is_lesson(r, choice)
                 ),
             ]
         return {kind: lessons for kind, lessons in found.items() if lessons}

@@ -12,7 +12,7 @@ from stratagem.core.seeds import derive_seed
 from stratagem.core.tasks import all_of
 from stratagem.methods.rollouts import roll_out
 from stratagem.methods.writer import Writer
-from stratagem.teaching.guides import Guide, PromptGuide
+from stratagem.teaching.guides import Guide, GuideChoice, PromptGuide
 from stratagem.teaching.race import Record, is_right
 from stratagem.teaching.slips import has_slip
 from stratagem.verifiers import Grader
@@ -100,7 +100,7 @@ class Attempts:
     guide: Guide
     guided: bool
     """Whether every try is guided. If not, only every second retry is."""
-    checks_sums: bool
+    choice: GuideChoice
     writer: Writer
     grader: Grader
     retries: int
@@ -118,15 +118,17 @@ class Attempts:
         writer = self.writer if number else self.writer.at(0.0)
         writing = guide.rollout(writer, problem.blind(), derive_seed(seed, number))
         record = (await roll_out(problem, writing, self.grader)).record()
-        lesson = is_lesson(record, self.checks_sums)
+        lesson = is_lesson(record, self.choice)
         return record | {"guided": guide != PromptGuide(), "lesson": lesson}
 
 
-def is_lesson(record: Mapping[str, Any], checks_sums: bool = True) -> bool:
+def is_lesson(record: Mapping[str, Any], choice: GuideChoice) -> bool:
     """Whether a stored rollout can be trained on: it is right, and not by luck or by a cue at the
     cap."""
     text = "".join(span["text"] for span in record["spans"][1:] if "turns" not in span)
-    return is_right(record) and not (checks_sums and has_slip(text))
+    has_called = any("turns" in span for span in record["spans"])
+    is_guess = not has_called and any(each.turns for each in choice.examples)
+    return is_right(record) and not (is_guess or (choice.checks_sums and has_slip(text)))
 
 
 @lru_cache(maxsize=64)
