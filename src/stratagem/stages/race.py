@@ -266,19 +266,11 @@ class _Race:
         )
 
     def _heat(self, races: Sequence[KindRace], most: int = len(BUILT_IN)) -> bool:
-        """Run a heat and keep the `most` best guides. False if none is left."""
+        """Run a heat and keep the `most` best guides. False if none is left. It is stored whole."""
         by_name = {race.name: race for race in races}
         if not (entries := [entry for race in races for entry in race.entries()]):
             return False
         choices = [by_name[each.kind].guides[each.guide] for each in entries]
-        for entry, record in zip(entries, self._roll_out(entries, choices), strict=True):
-            by_name[entry.kind].records[entry.guide].append(record)
-        for race in races:
-            race.drop_losers(most)
-        return True
-
-    def _roll_out(self, entries: Sequence[Entry], choices: Sequence[GuideChoice]) -> list[Record]:
-        """A rollout for each entry. They are stored together, and reused by a resumed race."""
         posed = [(each.problem.key, verification(each.problem)) for each in entries]
         key = fingerprint(self.context.weights, self.context.prompter.format, choices, posed)
         if key not in self.heats:
@@ -286,8 +278,12 @@ class _Race:
             ranks.on_rank_zero(
                 lambda: self.journal.append([{"heat": key, "rollouts": self.heats[key]}])
             )
-        self.tokens += sum(each["tokens"] for each in self.heats[key])
-        return list(self.heats[key])
+        for entry, record in zip(entries, self.heats[key], strict=True):
+            by_name[entry.kind].records[entry.guide].append(record)
+            self.tokens += record["tokens"]
+        for race in races:
+            race.drop_losers(most)
+        return True
 
     def _gather_examples(self, race: KindRace) -> tuple[WorkedExample, ...]:
         """All worked solutions of a kind: the user's, and then the teacher's."""

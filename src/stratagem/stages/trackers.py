@@ -3,14 +3,14 @@
 import logging
 import os
 import secrets
-import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from stratagem.core import ranks
 from stratagem.core.config import flatten
-from stratagem.core.files import write_text
+from stratagem.core.files import read_toml, write_text
+from stratagem.core.formats import FORMAT
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def _wandb(folder: Path, _: int) -> _Tracker:
         dir=folder,
         id=file.read_text("utf-8"),
         name=_name(folder),
-        config=tomllib.loads(recipe.read_text("utf-8")) if recipe.exists() else None,
+        config=read_toml(recipe, FORMAT) if recipe.exists() else None,
         resume="allow",
     )
     # W&B's own step cannot go back, as a resumed run's does.

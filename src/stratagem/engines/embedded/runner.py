@@ -27,7 +27,7 @@ class Runner:
     def __init__(self, model: Any, frozen: Frozen) -> None:
         # Without bfloat16 instructions, the same weights multiply far faster in fp32.
         widen = model.dtype == torch.bfloat16 and not has_native_bf16(model.device)
-        width = 1 if frozen.int8 else 8 if widen else model.dtype.itemsize
+        width = 8 if widen else model.dtype.itemsize
         size = sum(each.numel() for each in model.parameters()) * width
         has_room = model.device.type != "cpu" or size <= copy_limit()
         is_copied = widen and has_room and not frozen.int8
