@@ -15,6 +15,7 @@ from stratagem.core.errors import StratagemError
 from stratagem.core.formats import FORMAT
 from stratagem.core.launch import launched_ranks
 from stratagem.core.problem import Problem
+from stratagem.data.holdout import default_count
 from stratagem.models.devices import EngineConfig
 from stratagem.models.loading import empty_model
 from stratagem.runs.folder import RunFolder
@@ -31,7 +32,7 @@ from stratagem.verifiers import Grader
 logger = logging.getLogger(__name__)
 
 _FEWEST_PROBLEMS = 10
-_MOST_HELD_OUT_TEST = 300
+_FEWEST_HELD_OUT, _MOST_HELD_OUT_TEST = 96, 300
 # Sampled tokens times parameters, for each core or GPU.
 _WORK_FOR_A_CORE = {torch.float32: 20_000 * 350e6, torch.bfloat16: 30_000 * 350e6}
 _WORK_FOR_A_GPU = 2_000_000 * 1.5e9
@@ -134,6 +135,10 @@ def _write_recipe(task: Task, problems: int, tokens: int, has_test: bool) -> dic
         rounds |= {"mini_batch": 16, "lr": 4e-4}
         # An anchor has several times the tokens of such a lesson.
         rounds["anchor_share"] = 0.05
+        # Every row is a lesson here, and the gain is seldom so small that many must confirm it.
+        rows = problems - data.get("held_out_test", 0)
+        if (fewer := max(rows // 16, _FEWEST_HELD_OUT)) < default_count(rows):
+            data["held_out"] = fewer
     elif tokens >= _LEAST_TOKENS_FOR_GRPO:
         rounds["tokens"] -= round(_GRPO_SHARE * tokens)
         stages["rl"] = rl

@@ -49,7 +49,16 @@ from stratagem.teaching.guides import (
     repeat_examples,
 )
 from stratagem.teaching.kinds import find_kinds, find_nearest, sort_into_kinds
-from stratagem.teaching.race import HEAT, SOLVED, WEAK, Entry, KindRace, Record, pick_examples
+from stratagem.teaching.race import (
+    HEAT,
+    SOLVED,
+    WEAK,
+    Entry,
+    KindRace,
+    Record,
+    pick_examples,
+    pick_fullest,
+)
 from stratagem.teaching.teacher import Question, Teacher
 from stratagem.trainer.config import LoraConfig
 from stratagem.verifiers.custom import verification
@@ -185,7 +194,7 @@ class _Race:
         for race in races:
             self._enter(race, "examples", examples=self._find_examples(race, config.shown))
             self._enter(
-                race, "teacher", examples=pick_examples(worked.get(race.name, []), config.shown)
+                race, "teacher", examples=pick_fullest(worked.get(race.name, []), config.shown)
             )
             # The unguided model is the dearest to race, and a worked method may leave no need.
             unguided = [] if race.guides else ["none"]
@@ -229,7 +238,7 @@ class _Race:
             for race in races
         }
         for race, records in zip(races, self._ask(asked).values(), strict=True):
-            self._enter(race, "simpler", examples=pick_examples(records, self.config.shown))
+            self._enter(race, "simpler", examples=pick_fullest(records, self.config.shown))
 
     def _ask(self, questions: Mapping[str, Sequence[Question]]) -> dict[str, list[Record]]:
         assert self.teacher
@@ -291,7 +300,7 @@ class _Race:
         written = (
             r for r in (self.teacher.records.values() if self.teacher else ()) if r["key"] in keys
         )
-        taught = pick_examples(sorted(written, key=lambda each: each["request"]), _MOST_TUNED_ON)
+        taught = pick_fullest(sorted(written, key=lambda each: each["request"]), _MOST_TUNED_ON)
         return (*self._find_examples(race, _MOST_TUNED_ON), *taught)[:_MOST_TUNED_ON]
 
     def _sample(self, entries: Sequence[Entry], choices: Sequence[GuideChoice]) -> list[Record]:

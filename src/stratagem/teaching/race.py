@@ -1,6 +1,6 @@
 """The race of guides: each answers the same problems of a kind, and those that trail drop out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from stratagem.core.problem import Problem
 from stratagem.core.tools import Turn, has_failed_call
 from stratagem.teaching.guides import BUILT_IN, WORKED, GuideChoice, WorkedExample
+from stratagem.teaching.slips import has_slip
 
 Record = dict[str, Any]
 
@@ -134,19 +135,25 @@ def is_right(record: Mapping[str, Any]) -> bool:
 
 
 def pick_examples(records: Sequence[Record], count: int) -> tuple[WorkedExample, ...]:
-    """The shortest right rollouts that show some working, or call a tool."""
-    examples = (
-        WorkedExample(
-            question=each["question"],
-            solution=each["reply"].strip(),
-            turns=_sound_turns(each),
-        )
-        for each in filter(is_right, records)
-    )
-    worked = (each for each in examples if each.turns or "\n" in each.solution)
-    shortest = sorted(worked, key=lambda each: (len(each.turns), len(each.solution)))
+    """Of the model's own right rollouts, short ones."""
+    shortest = sorted(_worked(records), key=lambda each: (len(each.turns), len(each.solution)))
     # The very shortest are often guesses.
     return tuple(shortest[max(len(shortest) - count, 0) // 3 :][:count])
+
+
+def pick_fullest(records: Sequence[Record], count: int) -> tuple[WorkedExample, ...]:
+    """Of a teacher's right solutions, those with the most lines. Short ones skip steps, or are of
+    an easy case."""
+    fullest = sorted(_worked(records), key=lambda e: (len(e.turns), -e.solution.count("\n")))
+    return tuple(fullest[:count])
+
+
+def _worked(records: Sequence[Record]) -> Iterator[WorkedExample]:
+    """The right rollouts that show sound working, or call a tool."""
+    for each in filter(is_right, records):
+        solution, turns = each["reply"].strip(), _sound_turns(each)
+        if (turns or "\n" in solution) and not has_slip(solution):
+            yield WorkedExample(question=each["question"], solution=solution, turns=turns)
 
 
 def _sound_turns(record: Record) -> tuple[Turn, ...]:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import fingerprint
 from stratagem.core.tasks import run_sync
-from stratagem.core.trajectory import Trajectory
-from stratagem.core.wording import worded
+from stratagem.core.trajectory import Messages, Trajectory
+from stratagem.core.wording import request, worded
 from stratagem.core.worklog import Worklog
 from stratagem.methods.rollouts import roll_out
 from stratagem.methods.writer import Writer
@@ -64,19 +64,22 @@ class Teacher:
 
     async def _solve(self, writer: Writer, question: Question) -> Trajectory:
         problem, prompter = question.problem.blind(), writer.prompter
-        asked = [{"role": "user", "content": self._request(question)}]
+        asked = self._request(question)
         # The student is shown the reply, so a thought would only cost time.
         begun = prompter.past_thought(prompter.begin(problem, prompter.in_chat(problem, asked)))
         return await writer.finish(await writer.step(begun, 0), 0)
 
-    def _request(self, question: Question) -> str:
+    def _request(self, question: Question) -> Messages:
         problem, failure = question
-        asked = worded("teach", problem=problem.statement(), instruction=self.instruction(problem))
+        *shown, asked = request(
+            "teach", problem=problem.statement(), instruction=self.instruction(problem)
+        )
         if not failure:
-            return asked
+            return [*shown, asked]
         feedback = failure.get("feedback") or f"The right answer is {failure['gold'] or 'another'}."
         mistake = {key: failure[key] for key in ("question", "reply")}
-        return worded("teach-simpler", **mistake, feedback=feedback, request=asked)
+        simpler = worded("teach-simpler", **mistake, feedback=feedback, request=asked["content"])
+        return [*shown, {"role": "user", "content": simpler}]
 
     def _key(self, question: Question) -> str:
         return fingerprint(self.name, question.problem.key, self._request(question))
