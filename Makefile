@@ -15,7 +15,7 @@ demo: venv
 		--set data.held_out_test=48 --set data.held_out=32 $(ARGS)
 
 # Many tests start a process, which would compile the source anew where no bytecode is written.
-test: venv
+test: venv .venv/qlora
 	$(BIN)/python -m compileall -q src
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
@@ -44,4 +44,9 @@ venv: .venv/.installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements-dev.txt --editable '.[dev,agents,gym,sandbox,serve,tensorboard,wandb,trackio]'
+	touch $@
+
+# Only QLoRA's tests see it: peft imports it wherever it can, and it then asks the hub for a kernel.
+.venv/qlora: .venv/.installed
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements-dev.txt --no-deps --upgrade --target $@ bitsandbytes
 	touch $@

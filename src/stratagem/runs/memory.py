@@ -21,6 +21,8 @@ from stratagem.trainer.sharding import blocks
 _PROMPT_TOKENS = 256
 # An fp32 master and Adam's two moments. The gradient's 4 bytes are held only during an update.
 OPTIMISER_BYTES = 12
+# Four bits, and a share of a block's scale.
+_NF4_BYTES = 0.52
 # The logits, their scaled copy and its log-softmax, and one more to spare, in fp32.
 _LOGIT_BYTES = 16
 # Left for the CUDA context, NCCL, a prefill's activations and fragmentation.
@@ -103,9 +105,9 @@ def estimate(
         cache = share * capacity if share else max(room(capacity, found.beside_cache), least)
         return replace(found, cache=cache, least_cache=least)
     own = weights * (not stage or devices > 1)
-    found = replace(
-        found, sampler=own, packed=weights * (device.type == "cpu" and weights <= capacity / COPIES)
-    )
+    packs = device.type == "cpu" and weights <= capacity / COPIES
+    packs = packs and not (stage and stage.lora.quantized)
+    found = replace(found, sampler=own, packed=weights * packs)
     least = rollout * per_token
     allowed = (
         room(capacity, found.beside_cache)
@@ -172,7 +174,9 @@ def _training(
     config, count = model.config.get_text_config(), parameters(model)
     layers = [parameters(block) for block in blocks(model)] or [count]
     trained = count_trained_parameters(model, stage)
-    if stage.lora.rank:
+    if stage.lora.quantized:
+        frozen = sum(layers) * _NF4_BYTES + (count - sum(layers)) * width
+    elif stage.lora.rank:
         frozen = count * (4 if devices > 1 else width)
     else:
         copies = (devices == 1 and width < 4) + bool(isinstance(stage, PPOConfig) and stage.kl)

@@ -41,8 +41,8 @@ _ONLY_IN_JOURNAL = ("step", "key", "scores")
 
 
 def load_for_training(config: TrainConfig, context: StageContext) -> Any:
-    """Load the model on the device or, with several ranks, on the CPU for FSDP2 to shard."""
-    if ranks.size() > 1:
+    """Load the model on the device or, to be sharded or quantized, on the CPU."""
+    if ranks.size() > 1 or config.lora.quantized:
         model = read_model(context.weights, context.engine)
     else:
         dtype = None if config.lora.rank else torch.float32

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_serializer, model_validator
 
@@ -18,6 +18,14 @@ class LoraConfig(Config):
     """An adapter is scaled by alpha / rank; twice the rank by default."""
     modules: OneOrMore[str] | None = None
     """The layers that get one; by default every linear layer but the last."""
+    quantized: bool = False
+    """QLoRA: keep the frozen linear layers in 4 bits while training. It is slower."""
+
+    @model_validator(mode="after")
+    def _check_rank(self) -> Self:
+        if self.quantized and not self.rank:
+            raise ValueError("quantized weights cannot be trained. Set lora.rank too.")
+        return self
 
 
 class TrainConfig(Config):

@@ -40,7 +40,7 @@ class Optimizer:
         self._cast: list[tuple[Tensor, Tensor]] = []
         for name, parameter in model.named_parameters():
             master = parameter
-            if not is_sharded(parameter):
+            if parameter.is_floating_point() and not is_sharded(parameter):
                 master = parameter.detach().float() if parameter.requires_grad else parameter
                 parameter.data = master.to(dtype)
             if parameter.requires_grad:

@@ -11,15 +11,17 @@ from transformers.core_model_loading import revert_weight_conversion
 from stratagem.core import ranks
 from stratagem.core.prompts import Prompter
 from stratagem.core.training import TrainingSample
-from stratagem.models.loading import rebuilt, save_model
-from stratagem.models.main_memory import return_freed_memory
+from stratagem.models.loading import rebuilt
+from stratagem.models.main_memory import can_page_out, page_out, return_freed_memory
 from stratagem.models.probe import warn_of_general_path
+from stratagem.models.shards import save_in_shards
 from stratagem.models.stochastic_rounding import add_rounding_noise_
 from stratagem.models.vision import tower
 from stratagem.trainer.config import TrainConfig
 from stratagem.trainer.logprob_model import LogprobModel
 from stratagem.trainer.lora import Adapter, adapters_disabled, fuse_adapters
 from stratagem.trainer.optimizer import Optimizer
+from stratagem.trainer.quantization import quantize
 from stratagem.trainer.sharding import unsharded
 
 
@@ -36,7 +38,7 @@ class Policy:
         seed: int = 0,
         keeps_reference: bool = False,
     ) -> None:
-        """`model` lies on `device`; for several ranks, on the CPU."""
+        """`model` lies on `device`; to be sharded or quantized, on the CPU."""
         self.prompter, self.dtype, self.device = prompter, dtype, device or model.device
         for part in tower(model).values():
             for parameter in part.requires_grad_(False).parameters():
@@ -47,8 +49,9 @@ class Policy:
         if keeps_reference and not config.lora.rank:
             frozen = rebuilt(model, lambda _, p: p.to(dtype, copy=True))
             self._reference = LogprobModel(frozen, *sizes)
+        self._exact = quantize(model, dtype, self.device) if config.lora.quantized else {}
         self.adapter = Adapter(model, config.lora, seed) if config.lora.rank else None
-        self._meta_adapted = rebuilt(model, lambda _, parameter: parameter.to("meta"))
+        self._meta_adapted = ranks.size() > 1 and rebuilt(model, lambda _, each: each.to("meta"))
         self.logprob_model = LogprobModel(model, *sizes, recompute=config.gradient_checkpointing)
         if self.adapter:
             fuse_adapters(self.logprob_model.model)
@@ -87,15 +90,27 @@ class Policy:
             yield from revert_weight_conversion(self._meta_model, {name: tensor}).items()
 
     def _merged(self) -> Iterator[tuple[str, Tensor]]:
-        """Yield each parameter by its name in the model, unsharded and with LoRA merged."""
+        """Yield each parameter by its name in the model, unsharded and with LoRA merged. A
+        quantized layer's adapter is merged into its exact weights."""
         for name, _ in self._meta_model.named_parameters():
-            if self.adapter and name not in self._parameters:
-                parts = [unsharded(self._parameters[part]) for part in self.adapter.parts(name)]
-                if parts[1:] and self.dtype == torch.bfloat16:
-                    parts[0] = add_rounding_noise_(parts[0].to(torch.float32, copy=True), name)
-                yield name, self.adapter.merged(*parts) if parts[1:] else parts[0]
-            else:
-                yield name, unsharded(self._parameters[name])
+            names = self.adapter.parts(name) if self.adapter else []
+            frozen, *factors = (
+                unsharded(self._parameters[each])
+                for each in ([name] if name in self._parameters else names)
+            )
+            frozen = self._exact.get(name, frozen)
+            if factors and self.adapter:
+                if torch.bfloat16 in (self.dtype, self._saved_dtype):
+                    frozen = add_rounding_noise_(frozen.to(torch.float32, copy=True), name)
+                frozen = self.adapter.merged(frozen, *(each.to(frozen.device) for each in factors))
+            yield name, frozen
+            if name in self._exact and can_page_out():
+                page_out(self._exact[name])
+
+    @property
+    def _saved_dtype(self) -> torch.dtype:
+        """fp32 keeps small updates whole. A model that needed QLoRA could not load that again."""
+        return next((each.dtype for each in self._exact.values()), torch.float32)
 
     def trained_tensors(self) -> Iterator[tuple[str, Tensor]]:
         """Yield each weight that training changes, unsharded: with LoRA, only the adapters."""
@@ -110,15 +125,15 @@ class Policy:
 
         return rebuilt(self._meta_adapted, copied).to(self.device)
 
-    def save(self, folder: Path, dtype: torch.dtype = torch.float32) -> None:
-        """Write a Hugging Face model folder. Only rank 0 holds all weights, in main memory."""
+    def save(self, folder: Path, dtype: torch.dtype | None = None) -> None:
+        """Write a Hugging Face model folder. Of several ranks, the first holds all weights."""
         return_freed_memory()
-        kept = {name: t.to("cpu", dtype) for name, t in self._merged() if not ranks.rank()}
-
-        def write() -> None:
-            save_model(rebuilt(self._meta_model, lambda name, _: kept[name]), self.prompter, folder)
-
-        ranks.on_rank_zero(write)
+        dtype = dtype or self._saved_dtype
+        kept = ((name, t.to("cpu", dtype)) for name, t in self._merged() if not ranks.rank())
+        # Gathering is a collective, and writing is not.
+        tensors = list(kept) if ranks.size() > 1 else kept
+        empty = rebuilt(self._meta_model, lambda _, parameter: parameter.to(dtype))
+        ranks.on_rank_zero(lambda: save_in_shards(empty, tensors, self.prompter, folder))
 
     def save_adapter(self, folder: Path) -> None:
         adapter = self.adapter
