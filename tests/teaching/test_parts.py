@@ -4,10 +4,11 @@ from random import Random
 import pytest
 
 from stratagem.core.problem import Problem
+from stratagem.methods.kinds import find_kinds, sort_into_kinds
 from stratagem.teaching.curriculum import Curriculum, is_lesson
 from stratagem.teaching.guides import GuideChoice
-from stratagem.teaching.kinds import find_kinds, sort_into_kinds
-from stratagem.teaching.race import HEAT, KindRace
+from stratagem.teaching.race import HEAT, KindRace, pick_fullest
+from stratagem.teaching.routes import gather_routes
 from stratagem.teaching.slips import has_slip
 
 
@@ -113,3 +114,36 @@ def test_a_right_answer_without_the_call_that_the_examples_make_is_no_lesson():
     played = guess | {"spans": [{}, {"turns": turns}, {"text": "7"}]}
     assert [is_lesson(each, choice) for each in (guess, played)] == [False, True]
     assert is_lesson(guess, GuideChoice())
+
+
+def rollout(reply, status="correct", **keys):
+    spans = [{"text": "?"}, {"text": reply}]
+    return {
+        "status": status,
+        "truncated": False,
+        "question": "?",
+        "reply": reply,
+        "spans": spans,
+    } | keys
+
+
+def test_of_a_teachers_solutions_the_fullest_sound_ones_are_shown():
+    replies = ["a\nb", "a\nb\nc\nd", "1 + 1 = 3\nb\nc\nd\ne", "a\nb\nc", "a"]
+    records = [*map(rollout, replies), rollout("x\n" * 9, "wrong")]
+    assert [each.solution for each in pick_fullest(records, 2)] == [replies[1], replies[3]]
+
+
+def test_every_sound_route_to_a_problem_is_kept_and_kinds_take_turns():
+    a, b, c = (Problem(id=text, question=text, kind=text[0]) for text in ("x1", "x2", "y1"))
+    records = [
+        rollout("add", key=b.key, guide="none"),
+        rollout("count", key=b.key, guide="examples"),
+        rollout("guess", "wrong", key=b.key, guide="answers"),
+        rollout("1 + 1 = 3", key=a.key, guide="none"),
+    ]
+    assert [(each.id, each.solution) for each in gather_routes([a, b, c], records)] == [
+        ("x2", "add"),
+        ("y1", None),
+        ("x2", "count"),
+        ("x1", None),
+    ]

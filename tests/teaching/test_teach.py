@@ -230,3 +230,63 @@ def test_bad_input_is_refused_before_any_work(follower, tmp_path, given, message
     with pytest.raises(StratagemError, match=message):
         teach(follower, tmp_path / "run", **given)
     assert not (tmp_path / "run/before").exists()
+
+
+def plan_writer(answer):
+    """A teacher who distils every solution into one step, and executes it to `answer`."""
+
+    def reply(body):
+        asked = json.dumps(body["messages"][-1])
+        return "1. Add." if "Turn the solution" in asked else f"1. Add.\n\\boxed{{{answer}}}"
+
+    return ChatApi(reply)
+
+
+PLANS = {"prompt.max_tokens": 70, "stages.routes.problems": 60, "stages.routes.plan_tokens": 16}
+PLANS |= {"stages.sft.lora.rank": 0, "stages.sft.lr": 0.01, "stages.sft.steps": 90}
+PLANS |= {"stages.sft.batch": 4, "stages.sft.validate_every": 90, "stages.explore.steps": 1}
+PLANS |= {"stages.scorer.problems": 12, "stages.scorer.temperature": 2}
+PLANS |= {"stages.race.guides": ["examples", "none"]}
+
+
+def test_plans_are_taught_from_the_runs_own_rollouts_and_scored(follower, tmp_path):
+    with plan_writer(2) as api:
+        summary = teach(follower, tmp_path, keys=PLANS, plans=True, teacher=api.url)
+    taught = {each["answer"]: each for each in Journal(tmp_path / "routes/examples.jsonl")}
+    assert taught["2"]["execution"] == "1. Add.\n\\boxed{2}"
+    assert taught["1"]["execution"] == taught["1"]["solution"], "The teacher was wrong there."
+    results = summary["stages"]["after_plans"]["results"]
+    assert [each["strategy"] for each in results] == ["greedy", "plan-score"]
+    assert results[0]["accuracy"] == 1
+    solved = stratagem.Solver(tmp_path).solve(TEST[0]["question"], strategy="plan-score")
+    assert "<EXPLORATION>" in solved["response"]
+
+
+def test_if_plans_ruin_the_model_the_run_hands_back_what_it_had_gained(follower, tmp_path, caplog):
+    keys = PLANS | {"stages.sft.lr": 3, "stages.sft.steps": 2, "stages.sft.keep": "last"}
+    with plan_writer(2) as api:
+        summary = teach(follower, tmp_path, keys=keys, plans=True, teacher=api.url)
+    assert (summary["outcome"]["stage"], summary["stages"]["after_plans"]["accuracy"]) == (
+        "rounds",
+        1,
+    )
+    assert "fits no scorer, as the model writes no plans" in caplog.text
+
+
+def test_a_library_is_searched_on_problems_of_its_own_before_the_race(follower, tmp_path):
+    keys = {"stages.library.seeds": 24, "stages.library.validation": 6}
+    summary = teach(follower, tmp_path, keys=keys, templates=True)
+    assert list(summary["stages"])[:3] == ["before", "library", "race"]
+    assert set(tomllib.loads((tmp_path / "library.toml").read_text())["kinds"]) == {
+        "apples",
+        "pears",
+    }
+    assert "templates" not in summary["stages"]["race"]["kinds"]["pears"]["race"]
+    assert accuracies(summary) == [0.5, 1]
+
+
+@pytest.mark.parametrize("option", ["plans", "templates"])
+def test_labels_have_no_working_to_plan(sayer, tmp_path, option):
+    rows = [{"text": f"Ada has {n} pears.", "label": ["few", "many"][n > 9]} for n in range(20)]
+    with pytest.raises(StratagemError, match=f"--{option} needs a task"):
+        stratagem.teach(sayer, rows, tmp_path, **{option: True})

@@ -28,6 +28,12 @@ def command(
     tokens: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="The budget of sampled tokens.")
     ] = None,
+    templates: Annotated[
+        bool, typer.Option("--templates", help="Search a template library, and race it too.")
+    ] = False,
+    plans: Annotated[
+        bool, typer.Option("--plans", help="Go on to teach plans, on as many tokens again.")
+    ] = False,
     assignments: Assignments = None,
 ) -> None:
     """Improve a model on your task. The same command again resumes."""
@@ -45,6 +51,8 @@ def command(
         examples=examples,
         teacher=teacher,
         tokens=tokens,
+        templates=templates,
+        plans=plans,
         overrides=overrides,
     )
     print_outcome(out, summary)

@@ -21,12 +21,13 @@ CHANGED_DEFAULTS = {"keep": "last", "truncated_reward": 1.0, "cue_weight": 0.0}
 _ADDED_KEYS: Document = {
     **{"after": None, "gains": {}, "round_pcc": False, "scored": False},
     **{"tree": "problem", "reward": "agreement", "validation": 0},
+    **{"induce": False, "rollouts": False, "keep_solution": False},
 }
 
 
 def settings_key(*settings: object) -> str:
     """The key under which samples made with these settings are stored. A setting that was added
-    during format 1 counts only where it is used, so that older samples are still found."""
+    later counts only where it is used, so that older samples are still found."""
 
     def strip(value: Any) -> Any:
         if isinstance(value, list | tuple):

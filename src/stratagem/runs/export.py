@@ -124,9 +124,7 @@ def _adapters(run: RunFolder, wanted: bool) -> list[Path]:
         )
     if not wanted:
         return []
-    if list(trained.values())[-1]["kept"] == "given":
-        trained = {}
-    if not (trained := {name: each for name, each in trained.items() if each["kept"] == "trained"}):
+    if not (trained := run.kept_stages()):
         raise StratagemError(
             f"The run in {run.path} handed back the model that it was given, so it has no adapter. "
             "Use that model, or leave out --adapter."

@@ -175,6 +175,17 @@ class RunFolder:
         trained = [each["model"] for each in self.summary()["stages"].values() if "model" in each]
         return self.path / trained[-1] if trained else None
 
+    def kept_stages(self) -> dict[str, dict[str, Any]]:
+        """The results of the stages whose training is in the run's model, in order."""
+        kept: dict[str, dict[str, Any]] = {}
+        for name, results in self.summary()["stages"].items():
+            if "model" in results and results.get("kept", "trained") == "trained":
+                kept[name] = results
+            elif results.get("kept") == "given":
+                end = list(kept).index(results["back_to"]) + 1 if "back_to" in results else 0
+                kept = dict(list(kept.items())[:end])
+        return kept
+
     def prompt_after_training(self, prompt: PromptFormat) -> PromptFormat:
         """`prompt`, with `plans` set as the last training stage left it."""
         stated = [each["plans"] for each in self.summary()["stages"].values() if "plans" in each]

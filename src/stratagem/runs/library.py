@@ -31,13 +31,14 @@ from stratagem.runs.datasets import split_seeds
 from stratagem.runs.origin import find_origin
 from stratagem.runs.settings import ModelSettings, read_settings
 from stratagem.runs.standalone import open_model
+from stratagem.stages.base import Source
 from stratagem.stages.library import search
 
 logger = logging.getLogger(__name__)
 
 
 class _Settings(ModelSettings, SearchConfig):
-    pass
+    examples: Source = None
 
 
 def build_library(
@@ -61,9 +62,13 @@ def build_library(
     with open_model(find_origin(model, tokenizer), settings) as (models, sources):
         found = sources.for_training(data, need_answers=settings.needs_answers)
         seeds, _ = split_seeds(found.kept, settings.seeds, settings.seed)
+        given = settings.examples
+        worked = () if given is None else sources.for_teaching(given, ()).kept
         with models.load() as loaded:
             journal = file.with_suffix(".search.jsonl")
-            library = search(loaded, seeds, settings, sources.grader, settings.seed, journal)
+            library = search(
+                loaded, seeds, settings, sources.grader, settings.seed, journal, worked
+            )
         ranks.on_rank_zero(lambda: save_library(library, file))
     return file
 

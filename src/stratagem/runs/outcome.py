@@ -24,9 +24,7 @@ def describe_outcome(run: RunFolder) -> dict[str, Any] | None:
     trained = {name: each for name, each in summary["stages"].items() if "model" in each}
     if not trained:
         return None
-    kept = [name for name, each in trained.items() if each.get("kept", "trained") == "trained"]
-    if list(trained.values())[-1].get("kept") == "given":
-        kept = []
+    kept = list(run.kept_stages())
     on_training = summary["data"].get("validated_on_training", ())
     stages = [s for n, each in trained.items() for s in _describe_stage(n, each, n in on_training)]
     changes = _find_changes(run, summary)

@@ -1,7 +1,6 @@
-"""`teach`: writes the recipe that suits a task and this machine, and runs it."""
+"""`teach`: finds what suits a task and this machine, and runs the recipe for it."""
 
 import logging
-import math
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -12,10 +11,8 @@ import torch
 
 from stratagem.core.config import flatten
 from stratagem.core.errors import StratagemError
-from stratagem.core.formats import FORMAT
 from stratagem.core.launch import launched_ranks
 from stratagem.core.problem import Problem
-from stratagem.data.holdout import default_count
 from stratagem.models.devices import EngineConfig
 from stratagem.models.loading import empty_model
 from stratagem.runs.folder import RunFolder
@@ -24,23 +21,18 @@ from stratagem.runs.origin import find_origin
 from stratagem.runs.run import run
 from stratagem.runs.settings import ModelSettings, read_settings
 from stratagem.runs.sources import Sources
-from stratagem.runs.task import Task, describe_task
+from stratagem.runs.task import describe_task
+from stratagem.runs.teach_recipe import add_library, add_plans, write_recipe
 from stratagem.stages.base import Callback
-from stratagem.stages.rounds import RoundsStage
 from stratagem.verifiers import Grader
 
 logger = logging.getLogger(__name__)
 
 _FEWEST_PROBLEMS = 10
-_FEWEST_HELD_OUT, _MOST_HELD_OUT_TEST = 96, 300
 # Sampled tokens times parameters, for each core or GPU.
 _WORK_FOR_A_CORE = {torch.float32: 20_000 * 350e6, torch.bfloat16: 30_000 * 350e6}
 _WORK_FOR_A_GPU = 2_000_000 * 1.5e9
 _LEAST_TOKENS = 30_000
-_TOKENS_A_TRY, _MOST_RETRIES = 200, 4
-_RACE_SHARE, _GRPO_SHARE = 0.25, 0.15
-# Below this, GRPO's share buys under ten steps, which move a model at random.
-_LEAST_TOKENS_FOR_GRPO = 300_000
 # Operations for each parameter and sampled token, with its prompt and its training, at the share of
 # a large matrix product's speed that a run reaches.
 _OPERATIONS = 14
@@ -55,6 +47,8 @@ def teach(
     examples: Any = None,
     teacher: str | None = None,
     tokens: int | None = None,
+    templates: bool = False,
+    plans: bool = False,
     tokenizer: Any = None,
     overrides: Mapping[str, Any] | None = None,
     callbacks: Sequence[Callback] = (),
@@ -62,7 +56,9 @@ def teach(
     """Improve a model on a task, in the run folder `out`, or resume there.
 
     `test` is held out of `data` if it is not given. `tokens` is the budget of sampled tokens.
-    `overrides` maps dotted keys of the recipe to values. Returns what `summary.json` holds.
+    `templates` searches a library that enters the race. `plans` goes on to teach Explore-Execute
+    Chain, on as many tokens again. `overrides` maps dotted keys of the recipe to values.
+    Returns what `summary.json` holds.
     """
     overrides, folder = dict(overrides or {}), RunFolder(Path(out))
     own = {
@@ -88,11 +84,16 @@ def teach(
     # A run that resumes on another machine keeps its budget.
     stored = (begun.get("rl") or begun.get("rounds") or {}).get("tokens")
     tokens = tokens or stored or _default_tokens(size, settings.engine)
-    recipe = _write_recipe(task, len(problems), tokens, has_test=test is not None)
+    recipe = write_recipe(task, len(problems), tokens, has_test=test is not None)
     recipe["data"] |= {"train": data} | ({} if test is None else {"eval": test})
     given = {"examples": examples, "teacher": teacher}
     recipe["stages"]["race"] |= {key: value for key, value in given.items() if value is not None}
+    if templates:
+        add_library(recipe, task, problems, examples)
+    if plans:
+        add_plans(recipe, task, tokens, teacher)
     if not begun:
+        tokens *= 1 + plans
         minutes = _estimate_seconds(size, tokens, settings.engine) / 60
         logger.info(
             "The task is taken to be %s. With a budget of %s sampled tokens, that takes about %s "
@@ -114,36 +115,6 @@ def _check_data(problems: Sequence[Problem], examples: Any, worked: Sequence[Pro
             "No row of --examples has a worked solution. Add a `solution` column, or name yours "
             "with ::solution=COLUMN."
         )
-
-
-def _write_recipe(task: Task, problems: int, tokens: int, has_test: bool) -> dict[str, Any]:
-    race: dict[str, Any] = {"kind": "race", "tokens": math.ceil(_RACE_SHARE * tokens)}
-    rounds: dict[str, Any] = {"kind": "rounds", "tokens": tokens}
-    rounds["anchors"] = min(tokens // 1000, RoundsStage().anchors)
-    # A fresh problem gives a lesson for far fewer tokens than a retry, while there are any.
-    rounds["retries"] = min(max(tokens // (_TOKENS_A_TRY * problems), 1), _MOST_RETRIES)
-    rl: dict[str, Any] = {"kind": "rl", "method": "plain", "tokens": tokens, "patience": 1}
-    rl |= {"batch": 12, "rollouts": 4, "lr": 3e-5, "schedule": "constant", "lora": {"rank": 16}}
-    data = {} if has_test else {"held_out_test": min(problems // 5, _MOST_HELD_OUT_TEST)}
-    stages = {"before": {"kind": "eval"}, "race": race, "rounds": rounds}
-    if task.form in ("labels", "json", "tools"):
-        # Their prompts begin alike, and each micro-batch computes that beginning once.
-        rounds["micro_batch_tokens"] = 2048
-    if task.form in ("labels", "json"):
-        # The gold answer is the whole reply, so there is nothing to sample for.
-        race["guides"] = ["answers"]
-        rounds |= {"mini_batch": 16, "lr": 4e-4}
-        # An anchor has several times the tokens of such a lesson.
-        rounds["anchor_share"] = 0.05
-        # Every row is a lesson here, and the gain is seldom so small that many must confirm it.
-        rows = problems - data.get("held_out_test", 0)
-        if (fewer := max(rows // 16, _FEWEST_HELD_OUT)) < default_count(rows):
-            data["held_out"] = fewer
-    elif tokens >= _LEAST_TOKENS_FOR_GRPO:
-        rounds["tokens"] -= round(_GRPO_SHARE * tokens)
-        stages["rl"] = rl
-    stages["after"] = {"kind": "eval"}
-    return {"format": FORMAT, "data": data, "prompt": task.prompt, "stages": stages}
 
 
 def _default_tokens(size: int, engine: EngineConfig) -> int:

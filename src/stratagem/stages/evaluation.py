@@ -26,7 +26,7 @@ from stratagem.stages.base import (
     Stage,
     StageContext,
 )
-from stratagem.strategies import StrategyConfig, Tools
+from stratagem.strategies import STRATEGIES, StrategyConfig, Tools
 from stratagem.strategies.bounds import most_tokens
 from stratagem.trainer.logprob_model import LogprobModel
 from stratagem.trainer.scorer import LearnedScorer
@@ -57,6 +57,10 @@ class EvalStage(Stage, EvalConfig):
         )
 
     def run(self, context: StageContext, inputs: Artifacts) -> Results:
+        if self.needs_scorer and not inputs.scorer:
+            # The scorer stage found nothing to learn, and has said so.
+            others = [name for name in self.strategy or () if not STRATEGIES[name].needs_scorer]
+            return self.but(strategy=others or None, scored=False).run(context, inputs)
         library = load_library(inputs.library) if self.needs_library else None
         encoder = Encoder(self.encoder, str(context.engine.torch_device()))
         models, scorer = inputs.model, inputs.scorer if self.needs_scorer else None

@@ -12,6 +12,7 @@ from stratagem.core.formats import migrate_search
 from stratagem.core.problem import Problem, refuse_tools
 from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.tasks import run_sync
+from stratagem.methods.kinds import find_kinds
 from stratagem.methods.templaterl.build import LibraryBuilder
 from stratagem.methods.templaterl.library import Library
 from stratagem.methods.templaterl.library_file import load_library, read_library_text, save_library
@@ -28,6 +29,7 @@ from stratagem.stages.base import (
     LoadedModel,
     Needs,
     Results,
+    Source,
     Stage,
     StageContext,
 )
@@ -38,11 +40,15 @@ class LibraryStage(Stage, SearchConfig):
     kind: Literal["library"] = "library"
     file: str | None = None
     """Take this library in place of a search."""
+    examples: Source = None
+    """Worked examples to induce actions from; by default the seed problems' solutions."""
 
     def needs(self, made: Set[Artifact]) -> Needs:
         if self.file:
             return Needs(makes={"library"}, model=False)
         data = {"data": Data(answers=self.needs_answers)}
+        if self.examples is not None:
+            data["examples"] = Data(self.examples, answers=False, replies=True)
         return Needs(data=data, seeds=self.seeds, makes={"library"})
 
     def check(
@@ -55,7 +61,8 @@ class LibraryStage(Stage, SearchConfig):
         validating = bool(self.validation) * (1 + CANDIDATES) * prompt.most_tokens
         total = len(problems) * (validating + MOST_RETRIEVAL_TOKENS)
         if self.tree == "kind":
-            kinds = len({problem.kind for problem in problems})
+            kinds = len(find_kinds(problems) if self.induce else {each.kind for each in problems})
+            total += len(problems) * self.induce * prompt.most_tokens
             return total + kinds * self.iterations * self.children * prompt.most_tokens
         # An iteration expands a node, and votes along one path.
         step = min(max(action.max_tokens for action in self.actions.values()), prompt.max_tokens)
@@ -70,7 +77,10 @@ class LibraryStage(Stage, SearchConfig):
             ranks.on_rank_zero(lambda: copy_library(Path(file), out))
         else:
             with inputs.model.load() as model:
-                built = search(model, inputs.seeds, self, context.grader, context.seed, journal)
+                examples = inputs.problems.get("examples", ())
+                built = search(
+                    model, inputs.seeds, self, context.grader, context.seed, journal, examples
+                )
             ranks.on_rank_zero(lambda: save_library(built, out))
         library = load_library(out)
         return {
@@ -88,10 +98,11 @@ def search(
     grader: Grader,
     seed: int,
     journal: Path,
+    examples: Sequence[Problem] = (),
 ) -> Library:
     refuse_tools(seeds, "A search for templates")
     plain = LibraryBuilder(model.engine, model.prompter, grader, config, seed)
-    builder = ValidatedBuilder(plain) if config.validation else plain
+    builder = ValidatedBuilder(plain, examples) if config.validation else plain
     library = run_sync(builder.build(seeds, model.name, journal, model.conditions))
     ranks.on_rank_zero(lambda: shutil.rmtree(spans_folder(journal), ignore_errors=True))
     return library

@@ -21,6 +21,7 @@ from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.seeds import derive_seed, fingerprint
 from stratagem.core.tasks import all_of, run_sync
 from stratagem.core.wording import worded
+from stratagem.methods.kinds import find_examples, find_kinds, recognize_kind, sort_into_kinds
 from stratagem.methods.rollouts import roll_out
 from stratagem.methods.solutions import worked_solution
 from stratagem.methods.templaterl.library import STARTER
@@ -48,7 +49,6 @@ from stratagem.teaching.guides import (
     read_guides,
     repeat_examples,
 )
-from stratagem.teaching.kinds import find_kinds, find_nearest, sort_into_kinds
 from stratagem.teaching.race import (
     HEAT,
     SOLVED,
@@ -199,12 +199,18 @@ class _Race:
             # The unguided model is the dearest to race, and a worked method may leave no need.
             unguided = [] if race.guides else ["none"]
             own = (guide for guide in config.guides if ":" in guide)
-            for name in (*["templates"] * bool(self.library), *own, *unguided):
+            for name in (*["templates"] * self._has_template(race), *own, *unguided):
                 self._enter(race, name)
             if not race.guides:
                 self._enter_cheap_guides(race)
             if not race.guides:
                 race.enter("none", GuideChoice())
+
+    def _has_template(self, race: KindRace) -> bool:
+        if not self.library:
+            return False
+        kind = recognize_kind(race.problems[0], self.library.kinds)
+        return any(each.gain(kind) or not each.gains for each in self.library.templates)
 
     def _enter_cheap_guides(self, race: KindRace) -> None:
         if "steps" not in race.guides and race.needs_steps:
@@ -250,13 +256,8 @@ class _Race:
         return self.kinds[race.name][len(race.problems) :]
 
     def _find_examples(self, race: KindRace, most: int) -> tuple[WorkedExample, ...]:
-        """The user's examples of this kind, or else those that are worded most like it."""
-        given = [p for p in self.inputs.problems.get("examples") or self._spare(race) if p.solution]
-        if not (own := [each for each in given if each.kind == race.name]) and given:
-            questions = " ".join(problem.question[:100] for problem in race.problems)
-            [nearest] = find_nearest([questions], [p.question for p in given], self.config.shown)
-            own = [given[at] for at in nearest]
-        shown = own[:most]
+        given = self.inputs.problems.get("examples") or self._spare(race)
+        shown = find_examples(race.name, race.problems, given, self.config.shown)[:most]
         return tuple(
             WorkedExample(
                 question=p.statement(), solution=worked_solution(p), turns=p.solution_turns

@@ -99,10 +99,8 @@ class RLStage(RLConfig, TrainingStage):
         return min(total, self.tokens + self.batch * group) if self.tokens else total
 
     def make_loop(self, context: StageContext, inputs: Artifacts) -> Loop:
-        name, kinds = (
-            context.folder.name,
-            ("race", "rounds", "rl", *["library"] * self.needs_library),
-        )
+        name, uses_library = context.folder.name, self.needs_library or inputs.files("guides")
+        kinds = ("race", "rounds", "rl", *["library"] * bool(uses_library))
         counted = (each for each in inputs.earlier.values() if each["kind"] in kinds)
         spent = sum(each.get("sampled_tokens", 0) for each in counted)
         if self.tokens and spent >= self.tokens and not self.patience:

@@ -22,6 +22,7 @@ from stratagem.core.seeds import derive_seed
 from stratagem.core.tasks import all_of
 from stratagem.core.training import Metrics, TrainingSample
 from stratagem.core.trajectory import Span
+from stratagem.methods.kinds import sort_into_kinds
 from stratagem.methods.plain import begin_chain
 from stratagem.methods.solutions import skip_thought, teach, teach_solution
 from stratagem.methods.templaterl.library_file import load_library
@@ -35,7 +36,6 @@ from stratagem.stages.training import TrainingStage
 from stratagem.teaching.anchors import choose_anchors
 from stratagem.teaching.curriculum import Attempts, Curriculum, is_lesson
 from stratagem.teaching.guides import GuideChoice, bare_answer, read_guides, repeat_examples
-from stratagem.teaching.kinds import sort_into_kinds
 from stratagem.teaching.race import is_right
 from stratagem.trainer.config import LoraConfig, LossConfig
 from stratagem.trainer.trainer import Trainer
@@ -93,7 +93,9 @@ class RoundsLoop(BudgetedLoop):
     ) -> None:
         problems, earlier = inputs.problems["data"], inputs.earlier.values()
         spent = sum(
-            each.get("sampled_tokens", 0) for each in earlier if each["kind"] in ("race", "rounds")
+            each.get("sampled_tokens", 0)
+            for each in earlier
+            if each["kind"] in ("library", "race", "rounds")
         )
         super().__init__(model, problems, config, context, spent)
         self.inputs, self.timer = inputs, Stopwatch()

@@ -1,7 +1,10 @@
-"""The scorer stage: fits heads that predict a rollout's verdict, from those that RL has logged."""
+"""The scorer stage: fits heads that predict a rollout's verdict, from graded rollouts."""
 
+import json
+import logging
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -10,26 +13,36 @@ from pydantic import Field
 
 from stratagem.core import ranks
 from stratagem.core.errors import StratagemError
-from stratagem.core.files import Journal, read_json
+from stratagem.core.files import Journal, read_json, write_text
 from stratagem.core.formats import FORMAT, migrate_summary
+from stratagem.core.plan_tags import knows_plans
 from stratagem.core.problem import Problem
 from stratagem.core.progress import progress
 from stratagem.core.prompts import Prompter, PromptFormat
+from stratagem.core.sampler import Meter
 from stratagem.core.scoring import Part
+from stratagem.core.seeds import derive_seed
+from stratagem.core.tasks import all_of, run_sync
 from stratagem.core.trajectory import Span, context_ids
 from stratagem.evaluation.statistics import auc, auc_within
+from stratagem.methods.e2c.rollout import ExploreExecute, PlanConfig
+from stratagem.methods.rollouts import roll_out
 from stratagem.models.devices import EngineConfig
 from stratagem.models.loading import load_model
 from stratagem.stages.base import (
     Artifact,
     Artifacts,
+    Data,
     Needs,
     Results,
     Stage,
     StageContext,
 )
+from stratagem.stages.data_order import draw_batch
 from stratagem.trainer.logprob_model import LogprobModel
 from stratagem.trainer.scorer import FILE, Response, ScoreHead, mean_states, save_heads
+
+logger = logging.getLogger(__name__)
 
 _FOLDS = 5
 _ROLLOUTS_AT_ONCE = 64
@@ -41,14 +54,25 @@ class ScorerStage(Stage):
     """The run folder whose RL rollouts are learned from; by default this run's earlier stages."""
     limit: int = Field(default=10_000, ge=2)
     """Only this many rollouts are read, the newest."""
+    problems: int = Field(default=0, ge=0)
+    """Above 0, learn instead from fresh plans for this many training problems, each executed
+    greedily. RL's rollouts are mostly of plans that the model has since stopped writing."""
+    plans: int = Field(default=8, ge=2)
+    """How many are sampled for each."""
+    temperature: float = Field(default=0.9, gt=0)
+    """For those plans."""
 
     def needs(self, made: Set[Artifact]) -> Needs:
+        if self.problems:
+            return Needs(data={"data": Data()}, takes={"plans"}, makes={"scorer"})
         return Needs(makes={"scorer"}, runs=[self.run_folder] if self.run_folder else [])
 
     def check(
         self, name: str, made: Set[Artifact], prompter: Prompter, engine: EngineConfig
     ) -> None:
-        if not (self._other_journals() if self.run_folder else "trajectories" in made):
+        if not self.problems and not (
+            self._other_journals() if self.run_folder else "trajectories" in made
+        ):
             other = self.run_folder
             where = f"{other} has finished none" if other else "none comes before it"
             raise StratagemError(
@@ -57,11 +81,43 @@ class ScorerStage(Stage):
             )
 
     def most_tokens(self, prompt: PromptFormat, problems: Sequence[Problem]) -> int:
-        return 0
+        return min(self.problems, len(problems)) * self.plans * prompt.most_tokens
 
     def run(self, context: StageContext, inputs: Artifacts) -> Results:
+        if self.problems:
+            return self._fit_afresh(context, inputs)
         journals = self._other_journals() if self.run_folder else inputs.files("trajectories")
         return _fit(self, context, journals)
+
+    def _fit_afresh(self, context: StageContext, inputs: Artifacts) -> Results:
+        """Where there is nothing to learn, the run goes on without a scorer."""
+        journal = Journal(context.folder / "rollouts.jsonl")
+        if knows_plans(context.prompter) and not ranks.on_rank_zero(journal.path.exists):
+            text = "".join(json.dumps(each) + "\n" for each in self._sample(context, inputs))
+            ranks.on_rank_zero(lambda: write_text(journal.path, text))
+        tokens = {"sampled_tokens": sum(each["new_tokens"] for each in journal)}
+        if len({each["status"] == "correct" for each in _read_graded([journal.path])}) == 2:
+            return _fit(self, context, [journal.path]) | tokens
+        cause = "its plans all fare alike" if journal.size else "the model writes no plans"
+        logger.warning("The stage '%s' fits no scorer, as %s.", context.folder.name, cause)
+        return {"rollouts": 0, "problems": 0, "heads": {}} | tokens
+
+    def _sample(self, context: StageContext, inputs: Artifacts) -> list[dict[str, Any]]:
+        given, seed = inputs.problems["data"], derive_seed(context.seed, "scorer")
+        problems = draw_batch(given, min(self.problems, len(given)), 1, seed)
+
+        async def try_plans(problem: Problem) -> list[dict[str, Any]]:
+            meter = Meter(model.engine)
+            writer = replace(model.writer(self.temperature, 0.95), sampler=meter)
+            seeds = [derive_seed(seed, problem.key, number) for number in range(self.plans)]
+            method = ExploreExecute(writer, PlanConfig(execution_temperature=0))
+            group = method.group(problem.blind(), seeds)
+            done = await all_of(roll_out(problem, each, context.grader) for each in group)
+            return [r.record() | {"new_tokens": meter.tokens * (r is done[0])} for r in done]
+
+        with inputs.model.load() as model:
+            found = run_sync(all_of(map(try_plans, ranks.shard(problems))))
+        return [record for own in ranks.gather_in_order(found) for record in own]
 
     def _other_journals(self) -> list[Path]:
         file = Path(self.run_folder or "").expanduser() / "summary.json"
@@ -86,7 +142,7 @@ def _fit(stage: ScorerStage, context: StageContext, journals: Sequence[Path]) ->
     if len({each.right for each in rollouts}) < 2:
         raise StratagemError(
             f"The stage '{context.folder.name}' needs right and wrong rollouts, and "
-            f"{sum(each.right for each in rollouts)} of the {len(rollouts)} that RL logged are "
+            f"{sum(each.right for each in rollouts)} of the {len(rollouts)} that it has are "
             "right. Train longer, or on other problems, and keep logged_problems above 0."
         )
     # Nothing is sampled, so the model takes the device even where vLLM is the sampler.

@@ -7,11 +7,14 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from stratagem.core import ranks
 from stratagem.core.errors import StratagemError
+from stratagem.core.launch import launched_ranks
+from stratagem.core.plugins import require
 from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.seeds import derive_seed
@@ -40,6 +43,13 @@ class TrainingStage(Stage, TrainConfig):
     def check(
         self, name: str, made: Set[Artifact], prompter: Prompter, engine: EngineConfig
     ) -> None:
+        if self.lora.quantized:
+            require("bitsandbytes", "qlora", "lora.quantized")
+            if engine.sampler == "vllm" or launched_ranks() > 1:
+                raise StratagemError(
+                    f"stages.{name}.lora.quantized is for one device and the embedded sampler. "
+                    "Turn it off, or run without vLLM and torchrun."
+                )
         served = engine.sampler == "vllm" and engine.vllm.servers and self.needs(made).model
         if served and engine.vllm.weights == "adapter" and not self.lora.rank:
             raise StratagemError(
@@ -96,7 +106,9 @@ class TrainingStage(Stage, TrainConfig):
             trained = inputs.model.at(folder / "model", format)
             found: Metrics = {"step": step, "stopped": stopped, "guided": bool(inputs.guidance)}
             if self.keep == "best":
-                found |= _choose_model(validation, records, step, trained, inputs, folder, results)
+                # What is handed on has exact weights, so scores of quantized ones do not count.
+                known = {} if self.lora.quantized else records
+                found |= _choose_model(validation, known, step, trained, inputs, folder, results)
             if results["kept"] != "trained":
                 found["advice"] = explain_no_gain(self, history, records, found)
             results["validation"] = found
@@ -116,10 +128,11 @@ def _choose_model(
     """Hold the trained model against the stage's start, and put the better one in its place.
 
     A stage that taught a format was judged on that format. So the run's last model is then held
-    against the one that the run was given, too.
+    against the one that the run was given, too. If it fails, what was gained before the format
+    stays.
     """
     started, best = time.monotonic(), trained
-    scores, start = records[step]["scores"], records[0]["scores"] if 0 in records else None
+    scores, start = (records.get(at, {}).get("scores") for at in (step, 0))
     better, found = _compare(validation, trained, inputs.model, scores, start)
     if not better:
         best, scores, results["kept"] = inputs.model, start, "start"
@@ -130,6 +143,9 @@ def _choose_model(
         better, found["given"] = _compare(by_accuracy, best, inputs.given, known, None)
         if not better:
             best, results["kept"] = inputs.given, "given"
+            if name := _last_gain_before_format(inputs.earlier):
+                path = folder.parent / inputs.earlier[name]["model"]
+                best, results["back_to"] = best.at(path, best.prompter.format), name
     if best is not trained:
         # Another rank may still be reading the folder.
         ranks.gather(None)
@@ -137,6 +153,11 @@ def _choose_model(
         results.pop("adapter", None)
         results["plans"] = best.prompter.format.plans
     return found | {"confirming_seconds": round(time.monotonic() - started, 1)}
+
+
+def _last_gain_before_format(earlier: Mapping[str, Results]) -> str | None:
+    before = takewhile(lambda name: not earlier[name].get("taught_format"), earlier)
+    return next((n for n in reversed(list(before)) if earlier[n].get("kept") == "trained"), None)
 
 
 def _compare(

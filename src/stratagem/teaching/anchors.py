@@ -9,7 +9,7 @@ from importlib.resources import files
 from random import Random
 
 from stratagem.core.problem import BOXED_INSTRUCTION, Problem
-from stratagem.teaching.kinds import find_nearest
+from stratagem.methods.kinds import find_nearest
 
 _QUESTIONS_COMPARED = 200
 

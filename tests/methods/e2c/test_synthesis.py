@@ -4,6 +4,7 @@ import pytest
 
 from stratagem.core.problem import Problem
 from stratagem.data.generators import arithmetic, measures
+from stratagem.methods.e2c.steps import without_working
 from stratagem.methods.e2c.synthesis import Synthesis, SynthesisConfig
 from stratagem.methods.writer import Writer
 from stratagem.verifiers import Grader
@@ -42,6 +43,20 @@ def test_the_flawed_variant_keeps_the_first_solution():
     assert record["execution"].startswith("SECRET")
 
 
+@pytest.mark.parametrize(
+    ("execution", "kept"),
+    [
+        (GOOD["execution"], "1. Add them."),
+        (" Guess.\n\\boxed{17}", "SECRET"),
+        (" has" * 300, "SECRET"),
+    ],
+)
+def test_the_solution_can_stand_in_for_an_execution_that_fails(execution, kept):
+    record, _ = attempt(replies={"execution": execution}, keep_solution=True)
+    assert record["dropped"] is None
+    assert record["execution"].startswith(kept)
+
+
 def test_plans_alone_take_the_domains_prompt_or_ones_own():
     record, asked = attempt(mode="plans_only", distill_prompt="medical")
     assert (record["dropped"], record["execution"], list(asked)) == (None, "", ["plan"])
@@ -59,8 +74,8 @@ def test_a_steps_working_is_cut_off():
     [
         ("wrong_solution", {"step": "\\boxed{3}"}, {"solutions": "sampled"}),
         ("empty_plan", {"plan": "\n"}, {}),
-        ("plan_has_result", {"plan": " Halve it to get 17."}, {}),
-        ("plan_has_result", {"plan": " Use 30 + 4 = 34."}, {}),
+        ("plan_has_result", {"plan": " The answer is \\boxed{3}."}, {}),
+        ("plan_has_result", {"plan": " Use 3 + 4 = 7."}, {}),
         ("plan_too_long", {}, {"plan_tokens": 3}),
         ("plan_too_long", {"plan": " Add" + " more" * 14}, {"mode": "plans_only"}),
         ("plan_too_long", {"plan": " Add." + "\n2. Add." * 5}, {"mode": "plans_only"}),
@@ -110,3 +125,16 @@ def test_the_second_domains_splits_share_no_wording_and_can_be_drawn_in_full():
         wordings = [text for split in ("train", "validation", "test") for text in kind[split]]
         assert len(set(wordings)) == len(wordings)
     assert len(measures.generate("test", 2000)) == 2000
+
+
+@pytest.mark.parametrize(
+    ("title", "plain"),
+    [
+        ("Add 13 and 88. 13 + 88 = 101", "Add 13 and 88."),
+        ("Subtract 67 from 101: 101 - 67 = 34", "Subtract 67 from the result."),
+        ("Find the sum (13 + 88) = 101.", "Find the sum."),
+        ("Halve it, using 2 steps.", "Halve it, using 2 steps."),
+    ],
+)
+def test_working_and_results_are_taken_out_of_a_plan(title, plain):
+    assert without_working([title], "13 + 88 - 67?", "13 + 88 = 101\n101 - 67 = 34") == [plain]

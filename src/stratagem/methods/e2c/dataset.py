@@ -75,6 +75,10 @@ async def synthesize(
         "kept": len(kept),
         "yield": len(kept) / len(problems),
         "dropped": dropped,
+        "solutions_kept": sum(
+            bool(each["solution"]) and each["execution"].startswith(each["solution"])
+            for _, each in kept
+        ),
         "adherence": _adherence(attempts),
         "adherence_kept": _adherence([record for _, record in kept]),
         "sampled_tokens": sum(each["sampled_tokens"] for each in attempts),

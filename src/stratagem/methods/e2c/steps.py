@@ -11,6 +11,9 @@ _NUMBERED = re.compile(
 _BULLET = re.compile(r"\s*[-*\u2022]\s+")
 _HEADING_END = re.compile(r":|\.(?:\s|$)|\*\*|\s[\u2013\u2014-]\s")
 _CALCULATION = re.compile(r"\\boxed|=\s*[-$\\(]*\d")
+_WORKING = re.compile(r"(?::|\.\s)[^:]*=.*|(?<=\w)\s[-(\d](?:(?!\.\s)[^=:a-z])*=.*")
+_RESULT = re.compile(r"=\s*(-\d+|\d\d+)")
+_WHOLE_NUMBER = re.compile(r"(?<![\w.])-?\d+(?!\.?\d)")
 _LATEX_COMMAND = re.compile(r"\\(?:text\w*|math\w+|emph)")
 
 
@@ -23,6 +26,19 @@ def parse_steps(text: str) -> list[str]:
 
 def has_calculation(text: str) -> bool:
     return bool(_CALCULATION.search(text))
+
+
+def without_working(titles: Iterable[str], question: str, solution: str) -> list[str]:
+    """Take calculations and their results out of a plan. "Add 5 to 12: 12 + 5 = 17" is a good step
+    with its working attached, and becomes "Add 5 to the result." if the solution found the 12."""
+    results = set(_RESULT.findall(solution)) - set(_WHOLE_NUMBER.findall(question))
+
+    def strip(title: str) -> str:
+        step = _WORKING.sub(".", title)
+        step = step if " " in step else title
+        return _WHOLE_NUMBER.sub(lambda n: "the result" if n[0] in results else n[0], step)
+
+    return list(map(strip, titles))
 
 
 def numbered(titles: Iterable[str]) -> str:

@@ -17,7 +17,13 @@ from stratagem.core.trajectory import Messages
 from stratagem.methods.e2c.examples import PlanExample
 from stratagem.methods.e2c.format import own_reply, strip_tags
 from stratagem.methods.e2c.planner import Plan, Planner
-from stratagem.methods.e2c.steps import has_calculation, numbered, overlap, parse_steps
+from stratagem.methods.e2c.steps import (
+    has_calculation,
+    numbered,
+    overlap,
+    parse_steps,
+    without_working,
+)
 from stratagem.methods.plain import Plain
 from stratagem.methods.solutions import add_box, worked_solution
 from stratagem.methods.writer import Writer
@@ -39,7 +45,6 @@ REASONS = {
 }
 
 _DISTILL_PROMPTS = ("general", "medical")
-_WORKING = re.compile(r":[^:]*=.*")
 
 
 class SynthesisConfig(Config):
@@ -63,6 +68,9 @@ class SynthesisConfig(Config):
     """The most steps in a plan; 5 for `plans_only`."""
     max_words: int | None = Field(default=None, ge=1)
     """The most words in a step; 14 for `plans_only`."""
+    keep_solution: bool = False
+    """Where the new execution is wrong or strays, keep the solution in its place. Otherwise a small
+    writer leaves no example of the kinds whose method it cannot repeat from a plan."""
     min_adherence: float = Field(default=0.9, ge=0, le=1)
     """The least overlap of step titles between plan and execution."""
 
@@ -120,13 +128,18 @@ class Synthesis:
         self._check_plan()
         if mode == "plans_only":
             return
-        if mode == "summary":
-            self.execution = self.solution
-        elif self.writer:
-            await self._execute(self.writer)
-        else:
-            self.execution = given.execution
-        await self._check_execution()
+        if mode == "causal":
+            try:
+                if self.writer:
+                    await self._execute(self.writer)
+                else:
+                    self.execution = given.execution
+                return await self._check_execution(self.config.min_adherence)
+            except _Dropped:
+                if not (self.config.keep_solution and self.solution):
+                    raise
+        self.execution = self.solution
+        await self._check_execution(0)
 
     async def _find_solution(self, writer: Writer) -> None:
         source = self.config.solutions
@@ -149,8 +162,8 @@ class Synthesis:
             self.config.plan_tokens,
             "plan",
         )
-        # "Find the cost: 4 * 3 = 12" is a good step with its working attached.
-        self.plan = numbered(_WORKING.sub(".", title) for title in parse_steps(own_reply(reply)))
+        titles = parse_steps(own_reply(reply))
+        self.plan = numbered(without_working(titles, self.problem.question, self.solution))
         if reply.truncated or reply.cut_off:
             raise _Dropped("plan_too_long")
 
@@ -179,12 +192,12 @@ class Synthesis:
         if gives_result("\n".join(titles), self.problem):
             raise _Dropped("plan_has_result")
 
-    async def _check_execution(self) -> None:
+    async def _check_execution(self, min_adherence: float) -> None:
         if not self.execution or has_tags(self.execution):
             raise _Dropped("malformed")
         self.adherence = overlap(self.plan, self.execution)
         answer = await self._verify(self.execution, False, "wrong_execution")
-        if self.config.mode == "causal" and self.adherence < self.config.min_adherence:
+        if self.adherence < min_adherence:
             raise _Dropped("strayed")
         self.execution = add_box(self.execution, answer, self.problem)
 

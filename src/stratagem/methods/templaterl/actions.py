@@ -15,6 +15,7 @@ from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed
 from stratagem.core.trajectory import Span, Trajectory
 from stratagem.methods.plain import Plain
+from stratagem.methods.templaterl.slots import fill_slots
 from stratagem.methods.writer import Writer
 
 _OPEN_NUMBER = re.compile(r"\d[.,/]?\Z")
@@ -24,7 +25,8 @@ _MOST_CONTINUATIONS = 12
 
 class Action(Config):
     prompt: str
-    """Injected into the response, on a new line."""
+    """Injected into the response, on a new line. `<number 2>` stands for the question's second
+    number, and `<last number>` for the last one in the response."""
     max_tokens: int = Field(default=256, ge=1)
     """The cap on the step that follows the prompt."""
     stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
@@ -106,9 +108,10 @@ async def act(
     written, stop = begun.response, action.stop
     if begun.marks and begun.thinking and not action.ends:
         stop = (*stop, begun.marks.close)
-    new_line = "\n" if action.prompt and written and not written.endswith("\n") else ""
+    prompt = fill_slots(action.prompt, trajectory.problem.question, written)
+    new_line = "\n" if prompt and written and not written.endswith("\n") else ""
     step = partial(writer.step, stop=stop, action=name)
-    stepped = await step(begun, seed, prompt=new_line + action.prompt, max_tokens=action.max_tokens)
+    stepped = await step(begun, seed, prompt=new_line + prompt, max_tokens=action.max_tokens)
     if stepped.spans == begun.spans:
         return replace(trajectory, truncated=True)
     for extra in range(_MOST_CONTINUATIONS):

@@ -15,6 +15,7 @@ from stratagem.core.prompts import Prompter
 from stratagem.core.sampler import Meter, Sampler
 from stratagem.core.seeds import derive_seed
 from stratagem.core.worklog import Worklog
+from stratagem.methods.kinds import shorten_question
 from stratagem.methods.templaterl.actions import allowed_next
 from stratagem.methods.templaterl.library import (
     MOST_QUESTIONS,
@@ -26,7 +27,6 @@ from stratagem.methods.templaterl.library import (
 from stratagem.methods.templaterl.mcts import MCTS
 from stratagem.methods.templaterl.pcc import PCCEstimator
 from stratagem.methods.templaterl.replay import replaying
-from stratagem.methods.templaterl.retrieval import shorten_question
 from stratagem.methods.templaterl.search_config import SearchConfig
 from stratagem.methods.writer import Writer
 from stratagem.verifiers import Grader
@@ -61,7 +61,7 @@ class LibraryBuilder:
                 "iterations, or lower children.",
                 *(config.iterations, openings),
             )
-        settings = settings_key(conditions, config.model_dump(exclude={"seeds"}))
+        settings = settings_key(conditions, config.model_dump(exclude={"seeds", "examples"}))
         log = Worklog(journal, bulky=["tree"])
         records = {each["key"]: each for each in log.stored() if each["settings"] == settings}
         remaining = [

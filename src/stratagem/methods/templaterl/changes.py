@@ -90,7 +90,7 @@ def apply_edit(live: Library, before: Library, after: Library) -> Library:
     if all(template.disabled for template in valid):
         return after
     pcc = live.pcc if after.pcc == before.pcc else after.pcc
-    return live.but(pcc=pcc, actions=actions, templates=valid)
+    return live.but(pcc=pcc, actions=actions, kinds=after.kinds, templates=valid)
 
 
 def merge(first: Library, second: Library) -> tuple[Library, dict[str, str]]:
@@ -110,7 +110,11 @@ def merge(first: Library, second: Library) -> tuple[Library, dict[str, str]]:
         raise StratagemError(
             "Each template is disabled in one of the two libraries. Enable one in both."
         )
-    return first.but(actions=actions, templates=tuple(templates.values())), renamed
+    kinds = {
+        name: tuple(dict.fromkeys((*first.kinds.get(name, ()), *second.kinds.get(name, ()))))
+        for name in first.kinds | second.kinds
+    }
+    return first.but(actions=actions, kinds=kinds, templates=tuple(templates.values())), renamed
 
 
 def _merge_actions(

@@ -8,12 +8,11 @@ from pydantic import Field, NonNegativeFloat, model_validator
 
 from stratagem.core.config import Config
 from stratagem.core.formats import FORMAT, migrate_library
+from stratagem.methods.kinds import ANY_KIND
 from stratagem.methods.templaterl.actions import DEFAULT_ACTIONS, ActionSet, explain_invalid
 from stratagem.methods.templaterl.pcc import Estimator
 
 MOST_QUESTIONS = 6
-ANY_KIND = "any"
-"""Stands for the kind of problems that name none."""
 
 Provenance = Literal["hand", "starter", "search", "training", "test", "solutions"]
 
@@ -123,6 +122,8 @@ class Library(Config):
     """The estimator behind the templates' counts, which queries use too."""
     search: SearchRecord | None = None
     actions: ActionSet
+    kinds: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """A few questions of each kind, by which a problem that names none is recognised."""
     templates: tuple[Template, ...] = ()
     """Empty only after a search in which none beat the unguided model."""
 
@@ -150,7 +151,8 @@ class Library(Config):
     def guidance(self) -> Any:
         """The fields that affect guided rollouts, as plain values."""
         unread = {"example", "uses", "successes", "reward", "origin"}
-        return self.model_dump(exclude={"search": True, "templates": {"__all__": unread}}) | {
+        left_out: Any = {"search": True, "templates": {"__all__": unread}}
+        return self.model_dump(exclude=left_out | ({} if self.kinds else {"kinds": True})) | {
             # Stored samples are found by these values, in which the format has no part.
             "format": 1
         }

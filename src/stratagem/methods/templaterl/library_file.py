@@ -102,7 +102,7 @@ def as_text(library: Library, *sources: str) -> str:
 
 
 def _tables(library: Library) -> dict[str, Any]:
-    left_out = {"templates"}
+    left_out = {"templates"} if library.kinds else {"templates", "kinds"}
     return library.model_dump(mode="json", exclude_none=True, exclude=left_out)
 
 

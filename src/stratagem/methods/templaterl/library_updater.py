@@ -3,11 +3,12 @@
 from typing import Any
 
 from stratagem.core.trajectory import Trajectory
+from stratagem.methods.kinds import shorten_question
 from stratagem.methods.templaterl import mining
 from stratagem.methods.templaterl.changes import Observation, add_mined, record_outcomes
 from stratagem.methods.templaterl.library import Library, Provenance
 from stratagem.methods.templaterl.pcc import PCCEstimator
-from stratagem.methods.templaterl.retrieval import RetrievalConfig, shorten_question
+from stratagem.methods.templaterl.retrieval import RetrievalConfig
 from stratagem.methods.writer import Writer, final_answer
 
 _LONGEST_EXAMPLE = 4000

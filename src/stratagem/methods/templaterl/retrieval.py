@@ -9,13 +9,13 @@ from pydantic import Field, NonNegativeFloat
 
 from stratagem.core.config import Config
 from stratagem.core.problem import Problem
+from stratagem.methods.kinds import recognize_kind, shorten_question
 from stratagem.methods.templaterl.library import Library, Template
 from stratagem.methods.templaterl.pcc import PCCEstimator
 from stratagem.methods.writer import Writer
 
 # Outcome retrieval chooses among this many times the templates that it needs.
 _NEIGHBOURHOOD = 4
-_LONGEST_QUESTION = 600
 
 MOST_RETRIEVAL_TOKENS = 6 + 6 + 32
 """Two counts of a problem's conditions, and a miner's reply."""
@@ -62,14 +62,10 @@ class TemplateRetriever:
         pcc, parts = await self.estimator.of(problem, writer), 0
         if self.config.retrieval in ("subquestions", "unified"):
             parts = await self.estimator.of(problem, writer, "subquestions")
-        query = Query(shorten_question(problem.question), pcc, parts, problem.kind)
+        kind = recognize_kind(problem, library.kinds)
+        query = Query(shorten_question(problem.question), pcc, parts, kind)
         random = Random(seed) if writer.temperature else None
         return retrieve(library, query, count, self.config, self.encoder, random)
-
-
-def shorten_question(question: str) -> str:
-    """The start of a question: an encoder reads no further, and a library stays readable."""
-    return question[:_LONGEST_QUESTION]
 
 
 def retrieve(

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from stratagem.methods.rollouts import Rollout
 from stratagem.methods.templaterl.runner import Actions
@@ -16,10 +16,6 @@ class SearchResult(NamedTuple):
     solved: int
     rollouts: Sequence[Rollout] = ()
     tree: Mapping[str, Any] = {"children": []}
-
-
-class Search(Protocol):
-    async def run(self) -> SearchResult: ...
 
 
 @dataclass(frozen=True, slots=True)

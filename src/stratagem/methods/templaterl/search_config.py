@@ -9,6 +9,9 @@ from stratagem.core.config import Config
 from stratagem.methods.templaterl.actions import DEFAULT_ACTIONS, ActionSetOrPlugin
 from stratagem.methods.templaterl.pcc import Estimator
 
+_INDUCED = {"tree": "kind", "iterations": 4, "children": 6, "votes": 5, "agreement": 0.75}
+_INDUCED |= {"exploration": 0.3, "temperature": 0.3, "pcc": "lexical"}
+
 
 class SearchConfig(Config):
     seeds: int = Field(default=500, ge=1)
@@ -37,6 +40,9 @@ class SearchConfig(Config):
     """Who counts a problem's conditions: the model, or a lexical rule, which suits small models."""
     actions: ActionSetOrPlugin = DEFAULT_ACTIONS
     """The whole action set: a table of actions, or `module:name` of a function that returns one."""
+    induce: bool = False
+    """Find each kind's actions in worked examples and the model's own right rollouts, in place of
+    `actions`. Each kind gets one tree. Kinds are found by wording if the data names none."""
     tree: Literal["problem", "kind"] = "problem"
     """A tree for each seed problem, or one for each kind of problem."""
     reward: Literal["agreement", "verifier"] = "agreement"
@@ -51,6 +57,8 @@ class SearchConfig(Config):
     @model_validator(mode="before")
     @classmethod
     def _defaults_by_kind(cls, values: Any) -> Any:
+        if isinstance(values, Mapping) and values.get("induce"):
+            values = {**_INDUCED, **values}
         if isinstance(values, Mapping) and values.get("tree") == "kind":
             values = {"reward": "verifier", "validation": 16, **values}
         return values
@@ -59,4 +67,6 @@ class SearchConfig(Config):
     def _check_by_kind(self) -> Self:
         if self.tree == "kind" and not (self.validation and self.reward == "verifier"):
             raise ValueError('tree = "kind" needs reward = "verifier" and a validation above 0.')
+        if self.induce and self.tree != "kind":
+            raise ValueError('induce = true needs tree = "kind".')
         return self

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -15,11 +15,21 @@ from stratagem.core.sampler import Meter, Sampler
 from stratagem.core.seeds import derive_seed, fingerprint
 from stratagem.core.tasks import all_of
 from stratagem.core.worklog import Worklog
+from stratagem.methods.kinds import (
+    ANY_KIND,
+    find_examples,
+    find_kinds,
+    pick_typical,
+    shorten_question,
+    sort_into_kinds,
+)
 from stratagem.methods.rollouts import Rollout
+from stratagem.methods.solutions import worked_solution
+from stratagem.methods.templaterl.actions import Action
 from stratagem.methods.templaterl.build import LibraryBuilder
+from stratagem.methods.templaterl.induction import Solution, induce_actions
 from stratagem.methods.templaterl.kind_mcts import KindMCTS, KindSearchConfig
 from stratagem.methods.templaterl.library import (
-    ANY_KIND,
     MOST_QUESTIONS,
     Gain,
     Library,
@@ -29,9 +39,8 @@ from stratagem.methods.templaterl.library import (
 )
 from stratagem.methods.templaterl.pcc import PCCEstimator
 from stratagem.methods.templaterl.replay import replaying
-from stratagem.methods.templaterl.retrieval import shorten_question
 from stratagem.methods.templaterl.runner import Actions, TemplateRunner
-from stratagem.methods.templaterl.search import CommonestTraces, Search
+from stratagem.methods.templaterl.search import CommonestTraces, SearchResult
 from stratagem.methods.writer import Writer
 from stratagem.verifiers.custom import verification
 
@@ -43,6 +52,7 @@ CANDIDATES = 2
 _FEWEST_HELD_OUT = 5
 _KINDS_AT_ONCE = 32
 _LEVEL = 0.05
+_READ_FOR_ACTIONS = 8
 
 Record = dict[str, Any]
 
@@ -51,6 +61,8 @@ class Kind(NamedTuple):
     name: str
     searched: list[Problem]
     held_out: list[Problem]
+    examples: Sequence[Solution] = ()
+    """Worked ones, to induce actions from."""
 
 
 def split_kinds(problems: Sequence[Problem], validation: int) -> list[Kind]:
@@ -86,46 +98,82 @@ def beats(guided: Sequence[Rollout], unguided: Sequence[Rollout]) -> bool:
 
 
 class ValidatedBuilder:
-    def __init__(self, builder: LibraryBuilder) -> None:
-        self.builder, self.config = builder, builder.config
+    def __init__(self, builder: LibraryBuilder, examples: Sequence[Problem] = ()) -> None:
+        self.builder, self.config, self.examples = builder, builder.config, examples
 
     async def build(
         self, problems: Sequence[Problem], model: str, journal: Path, conditions: object
     ) -> Library:
         """Each kind's work is stored in `journal`, and reused for equal problems and settings."""
-        kinds, trees = split_kinds(problems, self.config.validation), dict[str, Record]()
+        kinds, trees = self._split(problems), dict[str, Record]()
         if self.config.tree == "problem":
             searched = [problem for kind in kinds for problem in kind.searched]
             trees = {r["key"]: r for r in await self.builder.search(searched, journal, conditions)}
-        settings = settings_key(conditions, self.config.model_dump(exclude={"seeds"}))
+        settings = settings_key(conditions, self.config.model_dump(exclude={"seeds", "examples"}))
         log = Worklog(journal, bulky=["tree", "paths", "rollouts"])
         records = {each["key"]: each for each in log.stored() if each["settings"] == settings}
 
         async def work(kind: Kind) -> None:
             with replaying(self.builder.writer.sampler, journal, settings, _key(kind)) as sampler:
-                record = await self._search(kind, trees, sampler)
+                record = await self._search(kind, kinds.index(kind) + 1, trees, sampler)
                 log.add({"settings": settings, "key": _key(kind), **record})
 
         remaining = [kind for kind in kinds if _key(kind) not in records]
         for record in await log.complete("search", remaining, work, _KINDS_AT_ONCE):
             records[record["key"]] = record
         spent = sum(tree["sampled_tokens"] for tree in trees.values())
-        return self._merge([records[_key(kind)] for kind in kinds], model, spent)
+        typical = {
+            kind.name: pick_typical([each.question for each in (*kind.searched, *kind.held_out)])
+            for kind in kinds
+            if kind.name != ANY_KIND
+        }
+        return self._merge([records[_key(kind)] for kind in kinds], model, spent).but(kinds=typical)
 
-    async def _search(self, kind: Kind, trees: dict[str, Record], sampler: Sampler) -> Record:
+    def _split(self, problems: Sequence[Problem]) -> list[Kind]:
+        if not self.config.induce:
+            return split_kinds(problems, self.config.validation)
+        found = sort_into_kinds(problems, find_kinds(problems))
+        named = [replace(problem, kind=name) for name, own in found.items() for problem in own]
+        return [
+            kind._replace(
+                examples=[
+                    Solution(each.question, worked_solution(each))
+                    for each in find_examples(
+                        kind.name, kind.searched, self.examples or kind.searched, 2
+                    )
+                ]
+            )
+            for kind in split_kinds(named, self.config.validation)
+        ]
+
+    async def _induce(
+        self, kind: Kind, number: int, runner: TemplateRunner
+    ) -> tuple[dict[str, Action], list[Rollout]]:
+        """A kind's actions, and the unguided rollouts that were read. A solved kind gets none."""
+        own = await runner.run_all(kind.searched[:_READ_FOR_ACTIONS], ())
+        right = [Solution(r.problem.question, r.trajectory.reply) for r in own if r.correct]
+        is_solved = len(right) > self.config.agreement * len(own)
+        return {} if is_solved else induce_actions([kind.examples, right], str(number)), own
+
+    async def _search(
+        self, kind: Kind, number: int, trees: dict[str, Record], sampler: Sampler
+    ) -> Record:
         """Search one kind, and validate its best templates until one passes."""
         config, meter = self.config, Meter(sampler)
         writer = replace(self.builder.writer, sampler=meter)
         seed = derive_seed(self.builder.seed, kind.name)
         runner = TemplateRunner(writer, self.builder.grader, config.actions, seed)
-        search: Search = (
-            KindMCTS(kind.searched, runner, KindSearchConfig.of(config))
-            if config.tree == "kind"
-            else CommonestTraces([trees[problem.key] for problem in kind.searched])
-        )
-        found, pcc = await search.run(), PCCEstimator(config.pcc)
-        unguided = await runner.run_all(kind.held_out, ())
-        rollouts, gains, templates = [*found.rollouts, *unguided], {}, []
+        read, found = list[Rollout](), SearchResult([], 0, 0)
+        if config.induce:
+            induced, read = await self._induce(kind, number, runner)
+            runner = replace(runner, actions=induced)
+        if config.tree == "problem":
+            found = await CommonestTraces([trees[each.key] for each in kind.searched]).run()
+        elif runner.actions:
+            found = await KindMCTS(kind.searched, runner, KindSearchConfig.of(config)).run()
+        unguided = await runner.run_all(kind.held_out, ()) if runner.actions else []
+        rollouts, gains, templates = [*read, *found.rollouts, *unguided], {}, []
+        pcc = PCCEstimator(config.pcc)
         for actions in found.candidates[:CANDIDATES]:
             rollouts += (guided := await runner.run_all(kind.held_out, actions))
             gains[">".join(actions)] = _gain(guided, unguided).model_dump()
@@ -139,6 +187,7 @@ class ValidatedBuilder:
             "solved": found.solved,
             "unparsed_pcc": pcc.unparsed,
             "sampled_tokens": meter.tokens,
+            **({"actions": _dump(runner.actions)} if config.induce else {}),
             "candidates": gains,
             "templates": [template.model_dump(mode="json") for template in templates],
             "trace": {"actions": templates[0].actions} if templates else None,
@@ -160,7 +209,8 @@ class ValidatedBuilder:
         return Library(
             pcc=self.config.pcc,
             search=SearchRecord(model=model, **totals),
-            actions=self.config.actions,
+            actions={n: a for r in records for n, a in r.get("actions", {}).items()}
+            or self.config.actions,
             templates=tuple(templates.values()),
         )
 
@@ -200,12 +250,18 @@ def _gain(guided: Sequence[Rollout], unguided: Sequence[Rollout]) -> Gain:
 
 def _key(kind: Kind) -> str:
     problems = [(p.key, verification(p)) for p in (*kind.held_out, *kind.searched)]
-    return fingerprint(kind.name, problems)
+    return fingerprint(kind.name, problems, *kind.examples)
+
+
+def _dump(actions: Mapping[str, Action]) -> Record:
+    return {name: each.model_dump(mode="json") for name, each in actions.items()}
 
 
 def _say_why_unguided(record: Record) -> None:
     gains = list(map(Gain.model_validate, record["candidates"].values()))
     reason = "no template gave a right answer"
+    if record.get("actions") == {}:
+        reason = "the model solves them as it is, or no step recurs in their solutions"
     if best := max(gains, key=lambda gain: gain.size, default=None):
         reason = (
             f"the best template had {best.guided:.0%} against {best.unguided:.0%} unguided, which "

@@ -74,7 +74,7 @@ def write_library(source: Path, folder: Path, with_questions: bool) -> None:
     if not with_questions:
         templates = tuple(each.but(questions=(), example=None) for each in library.templates)
         search = library.search and library.search.but(model=Path(library.search.model).name)
-        text = as_text(library.but(templates=templates, search=search), text)
+        text = as_text(library.but(templates=templates, kinds={}, search=search), text)
     write_text(folder / "library.toml", text)
 
 

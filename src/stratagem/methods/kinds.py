@@ -1,4 +1,4 @@
-"""Sorts problems into kinds, which each get a guide: by their column, or by their wording."""
+"""Sorts problems into kinds, which each get their own guide: by their column, or by wording."""
 
 import re
 from collections import Counter
@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 
 from stratagem.core.problem import Problem
-from stratagem.methods.templaterl.library import ANY_KIND
-from stratagem.methods.templaterl.retrieval import shorten_question
 
+ANY_KIND = "any"
+"""Stands for the kind of problems that name none."""
 MOST_KINDS = 16
+_LONGEST_QUESTION = 600
 _FEWEST_IN_A_KIND = 12
 _CLUSTERED = 600
 _QUESTIONS_KEPT = 8
 # Eight generated tasks have 0.54, and GSM8K's word problems 0.01.
 _LEAST_SILHOUETTE = 0.2
+_LEAST_SIMILARITY = 0.2
+_CLUSTER = "cluster-"
 
 
 def find_kinds(problems: Sequence[Problem]) -> dict[str, tuple[str, ...]]:
@@ -28,10 +31,27 @@ def find_kinds(problems: Sequence[Problem]) -> dict[str, tuple[str, ...]]:
     clusters = _cluster(questions)
     if len(clusters) < 2:
         return {ANY_KIND: ()}
-    return {
-        f"cluster-{number}": tuple(map(shorten_question, own[:: -(-len(own) // _QUESTIONS_KEPT)]))
-        for number, own in enumerate(clusters, 1)
-    }
+    return {f"{_CLUSTER}{number}": pick_typical(own) for number, own in enumerate(clusters, 1)}
+
+
+def pick_typical(questions: Sequence[str]) -> tuple[str, ...]:
+    """A few of a kind's questions, spread over its wordings."""
+    spread = sorted(questions)[:: -(-len(questions) // _QUESTIONS_KEPT)]
+    return tuple(map(shorten_question, spread))
+
+
+def recognize_kind(problem: Problem, kinds: Mapping[str, Sequence[str]]) -> str | None:
+    """The kind that a problem names, or else the one with a question that is worded like it."""
+    typical = [(name, question) for name, own in kinds.items() for question in own]
+    if not typical or (problem.kind and not typical[0][0].startswith(_CLUSTER)):
+        return problem.kind
+    [similarity] = _compare([problem.question], [question for _, question in typical])
+    return typical[similarity.argmax()][0] if similarity.max() >= _LEAST_SIMILARITY else None
+
+
+def shorten_question(question: str) -> str:
+    """The start of a question: an encoder reads no further, and a library stays readable."""
+    return question[:_LONGEST_QUESTION]
 
 
 def sort_into_kinds(
@@ -50,11 +70,28 @@ def sort_into_kinds(
     return dict(sorted(found.items()))
 
 
+def find_examples(
+    kind: str, problems: Sequence[Problem], given: Sequence[Problem], count: int
+) -> list[Problem]:
+    """The worked examples that name this kind, or else the `count` that are worded most like its
+    problems."""
+    worked = [each for each in given if each.solution]
+    if (own := [each for each in worked if each.kind == kind]) or not worked:
+        return own
+    questions = " ".join(problem.question[:100] for problem in problems)
+    [nearest] = find_nearest([questions], [each.question for each in worked], count)
+    return [worked[at] for at in nearest]
+
+
 def find_nearest(texts: Sequence[str], among: Sequence[str], count: int = 1) -> list[list[int]]:
     """For each text, the indexes of the `count` in `among` that are worded most like it."""
+    return list(np.argsort(-_compare(texts, among), axis=1, kind="stable")[:, :count].tolist())
+
+
+def _compare(texts: Sequence[str], among: Sequence[str]) -> Any:
+    """Cosine similarities, as [texts, among]."""
     vectors = _embed([*among, *texts])
-    similarity = (vectors[len(among) :] @ vectors[: len(among)].T).toarray()
-    return list(np.argsort(-similarity, axis=1, kind="stable")[:, :count].tolist())
+    return (vectors[len(among) :] @ vectors[: len(among)].T).toarray()
 
 
 def _cluster(questions: Sequence[str]) -> list[list[str]]:
