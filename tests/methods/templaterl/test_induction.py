@@ -42,8 +42,8 @@ def prompts(actions):
         ("<number 2> - <number 1> =", "", "1,200 - 3.5 ="),
         ("<last number> +", "4 - 9 = -5\n", "-5 +"),
         ("<last number> +", "12-5", "5 +"),
-        ("Take <number 1> from <number 3> now", "", "Take 3.5 from"),
-        ("<last number> +", "None yet.", ""),
+        ("Take <number 1> from <number 3> now", "", None),
+        ("<last number> +", "None yet.", None),
         ("So {x} <b> \\boxed{", "1", "So {x} <b> \\boxed{"),
     ],
 )
@@ -52,7 +52,7 @@ def test_slots_take_the_problems_numbers(prompt, written, filled):
 
 
 def test_recurring_openings_become_actions_and_hold_no_result():
-    actions = induce_actions([[worked(3, 5), worked(11, 4)]], "1")
+    actions = induce_actions([[worked(3, 5), worked(11, 4)]], "1").actions
     assert prompts(actions) == [
         "The area is <number 1> * <number 2> =",
         "Doubled, <last number> gives",
@@ -61,12 +61,26 @@ def test_recurring_openings_become_actions_and_hold_no_result():
     assert [each.can_open for each in actions.values()] == [True, False, False]
 
 
+def test_a_step_that_is_repeated_takes_each_term_with_its_sign():
+    solutions = [
+        Solution("Find 50 - 70 + 31.", "50 - 70 = -20\n-20 + 31 = 11"),
+        Solution("Find 12 + 17 - 15 + 41.", "12 + 17 = 29\n29 - 15 = 14\n14 + 41 = 55"),
+    ]
+    actions, [route] = induce_actions([solutions], "1")
+    assert [actions[name].prompt for name in route] == [
+        "<number 1> <term 2> =",
+        "<last number> <term 3> =",
+        "<last number> <term 4> =",
+    ]
+    assert {actions[name].stop for name in route} == {("\n", ".")}
+
+
 def test_a_route_may_join_the_steps_of_two_authors():
     own = [
         Solution(BOX.format(a, 2), f"Let me see, {a} first.\nThe area is {a} * 2 = 1")
         for a in (6, 7)
     ]
-    actions = induce_actions([[worked(3, 5), worked(11, 4)], own], "1")
+    actions = induce_actions([[worked(3, 5), worked(11, 4)], own], "1").actions
     named = {
         each.prompt.split()[0]: name for name, each in reversed(actions.items()) if each.prompt
     }
@@ -77,7 +91,7 @@ def test_a_route_may_join_the_steps_of_two_authors():
     "texts", [["1. Eat\n2. Go", "1. Sit\n2. Run"], ["One thing only"], ["\\boxed{7}"] * 2, ["", ""]]
 )
 def test_solutions_that_share_no_step_give_no_action(texts):
-    assert induce_actions([[Solution("?", text) for text in texts]], "1") == {}
+    assert induce_actions([[Solution("?", text) for text in texts]], "1") == ({}, [])
 
 
 def reply(context, params):

@@ -26,7 +26,8 @@ _MOST_CONTINUATIONS = 12
 class Action(Config):
     prompt: str
     """Injected into the response, on a new line. `<number 2>` stands for the question's second
-    number, and `<last number>` for the last one in the response."""
+    number, `<term 2>` for that with the sign before it, and `<last number>` for the last one in the
+    response. Where one has no value, the action is skipped."""
     max_tokens: int = Field(default=256, ge=1)
     """The cap on the step that follows the prompt."""
     stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
@@ -109,6 +110,8 @@ async def act(
     if begun.marks and begun.thinking and not action.ends:
         stop = (*stop, begun.marks.close)
     prompt = fill_slots(action.prompt, trajectory.problem.question, written)
+    if prompt is None:
+        return trajectory
     new_line = "\n" if prompt and written and not written.endswith("\n") else ""
     step = partial(writer.step, stop=stop, action=name)
     stepped = await step(begun, seed, prompt=new_line + prompt, max_tokens=action.max_tokens)

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain, islice, repeat
 from random import Random
 from typing import Any, NamedTuple, Self
 
@@ -81,8 +82,14 @@ class Node:
 
 class KindMCTS:
     def __init__(
-        self, problems: Sequence[Problem], runner: TemplateRunner, config: KindSearchConfig
+        self,
+        problems: Sequence[Problem],
+        runner: TemplateRunner,
+        config: KindSearchConfig,
+        known: Sequence[Actions] = (),
     ) -> None:
+        """`known` are routes to try first, an iteration each. UCT would seldom reach a long one."""
+        self.known = [route[: config.depth] for route in known]
         self.problems, self.runner, self.config = problems, runner, config
         self.random, self.root = Random(runner.seed), Node()
         self.rollouts: list[Rollout] = []
@@ -90,8 +97,8 @@ class KindMCTS:
     async def run(self) -> SearchResult:
         """Search. The candidates are the best template and those at least half as good."""
         config = self.config
-        for _ in range(config.iterations):
-            paths = [self.select() for _ in range(config.rollouts_per_iteration)]
+        for route in islice(chain(self.known, repeat(())), config.iterations):
+            paths = [self.select(route) for _ in range(config.rollouts_per_iteration)]
             self.rollouts += await all_of(
                 self._simulate(nodes, len(self.rollouts) + at) for at, nodes in enumerate(paths)
             )
@@ -111,12 +118,15 @@ class KindMCTS:
             tree=self.root.record(),
         )
 
-    def select(self) -> list[Node]:
-        """Descend by UCT to a terminal node, and count the visit."""
+    def select(self, route: Actions = ()) -> list[Node]:
+        """Descend along `route`, and then by UCT, to a terminal node, and count the visit."""
         nodes = [self.root]
         while not (node := nodes[-1]).terminal:
             node.children = node.children or self._expand(node)
-            nodes.append(max(node.children, key=partial(self._uct, node)))
+            given = [
+                each for each in node.children if route and each.actions == route[: len(nodes)]
+            ]
+            nodes.append(max(given or node.children, key=partial(self._uct, node)))
         for node in nodes:
             node.visits += 1
         return nodes

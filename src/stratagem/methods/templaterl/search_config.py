@@ -9,8 +9,16 @@ from stratagem.core.config import Config
 from stratagem.methods.templaterl.actions import DEFAULT_ACTIONS, ActionSetOrPlugin
 from stratagem.methods.templaterl.pcc import Estimator
 
-_INDUCED = {"tree": "kind", "iterations": 4, "children": 6, "votes": 5, "agreement": 0.75}
-_INDUCED |= {"exploration": 0.3, "temperature": 0.3, "pcc": "lexical"}
+# Induced steps are short, so a longer template costs no more tokens.
+_INDUCED = {
+    "tree": "kind",
+    "reward_weight": 0.995,
+    "iterations": 4,
+    "children": 6,
+    "votes": 5,
+    "agreement": 0.75,
+}
+_INDUCED |= {"exploration": 0.3, "depth": 8, "temperature": 0.3, "pcc": "lexical"}
 
 
 class SearchConfig(Config):

@@ -27,7 +27,7 @@ from stratagem.methods.rollouts import Rollout
 from stratagem.methods.solutions import worked_solution
 from stratagem.methods.templaterl.actions import Action
 from stratagem.methods.templaterl.build import LibraryBuilder
-from stratagem.methods.templaterl.induction import Solution, induce_actions
+from stratagem.methods.templaterl.induction import Induced, Solution, induce_actions
 from stratagem.methods.templaterl.kind_mcts import KindMCTS, KindSearchConfig
 from stratagem.methods.templaterl.library import (
     MOST_QUESTIONS,
@@ -148,12 +148,12 @@ class ValidatedBuilder:
 
     async def _induce(
         self, kind: Kind, number: int, runner: TemplateRunner
-    ) -> tuple[dict[str, Action], list[Rollout]]:
+    ) -> tuple[Induced, list[Rollout]]:
         """A kind's actions, and the unguided rollouts that were read. A solved kind gets none."""
         own = await runner.run_all(kind.searched[:_READ_FOR_ACTIONS], ())
         right = [Solution(r.problem.question, r.trajectory.reply) for r in own if r.correct]
         is_solved = len(right) > self.config.agreement * len(own)
-        return {} if is_solved else induce_actions([kind.examples, right], str(number)), own
+        return induce_actions([] if is_solved else [kind.examples, right], str(number)), own
 
     async def _search(
         self, kind: Kind, number: int, trees: dict[str, Record], sampler: Sampler
@@ -163,14 +163,14 @@ class ValidatedBuilder:
         writer = replace(self.builder.writer, sampler=meter)
         seed = derive_seed(self.builder.seed, kind.name)
         runner = TemplateRunner(writer, self.builder.grader, config.actions, seed)
-        read, found = list[Rollout](), SearchResult([], 0, 0)
+        read, known, found = list[Rollout](), list[Actions](), SearchResult([], 0, 0)
         if config.induce:
-            induced, read = await self._induce(kind, number, runner)
+            (induced, known), read = await self._induce(kind, number, runner)
             runner = replace(runner, actions=induced)
         if config.tree == "problem":
             found = await CommonestTraces([trees[each.key] for each in kind.searched]).run()
         elif runner.actions:
-            found = await KindMCTS(kind.searched, runner, KindSearchConfig.of(config)).run()
+            found = await KindMCTS(kind.searched, runner, KindSearchConfig.of(config), known).run()
         unguided = await runner.run_all(kind.held_out, ()) if runner.actions else []
         rollouts, gains, templates = [*read, *found.rollouts, *unguided], {}, []
         pcc = PCCEstimator(config.pcc)
