@@ -39,7 +39,7 @@ def write_recipe(task: Task, problems: int, tokens: int, has_test: bool) -> Tabl
     if task.form in ("labels", "json"):
         # The gold answer is the whole reply, so there is nothing to sample for.
         race["guides"] = ["answers"]
-        rounds |= {"mini_batch": 16, "lr": 4e-4}
+        rounds |= {"mini_batch": 16, "lr": 4e-4, "epochs": 3}
         # An anchor has several times the tokens of such a lesson.
         rounds["anchor_share"] = 0.05
         # Every row is a lesson here, and the gain is seldom so small that many must confirm it.
