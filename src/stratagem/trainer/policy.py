@@ -51,7 +51,8 @@ class Policy:
             self._reference = LogprobModel(frozen, *sizes)
         self._exact = quantize(model, dtype, self.device) if config.lora.quantized else {}
         self.adapter = Adapter(model, config.lora, seed) if config.lora.rank else None
-        self._meta_adapted = ranks.size() > 1 and rebuilt(model, lambda _, each: each.to("meta"))
+        # Only a sharded model needs a replica, and a quantized one is never sharded.
+        self._meta_adapted = None if self._exact else rebuilt(model, lambda _, p: p.to("meta"))
         self.logprob_model = LogprobModel(model, *sizes, recompute=config.gradient_checkpointing)
         if self.adapter:
             fuse_adapters(self.logprob_model.model)

@@ -55,7 +55,7 @@ def test_only_a_failed_group_is_shown_a_rollout_of_its_kind_and_template(group, 
 
 
 def test_a_run_whose_rollouts_all_fail_still_learns_from_its_search(recipe, tmp_path, monkeypatch):
-    def search(model, seeds, config, grader, seed, journal):
+    def search(model, seeds, config, grader, seed, journal, examples):
         found = [stored(problem, "CoT", "It is 7.") for problem in seeds]
         Journal(journal).append([{"kind": "sum", "rollouts": found, "tree": {"children": []}}])
         return STARTER.but(templates=STARTER.templates[:1])
