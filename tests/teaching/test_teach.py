@@ -264,7 +264,10 @@ def test_plans_are_taught_from_the_runs_own_rollouts_and_scored(follower, tmp_pa
 
 def test_if_plans_ruin_the_model_the_run_hands_back_what_it_had_gained(follower, tmp_path, caplog):
     keys = PLANS | {"stages.sft.lr": 3, "stages.sft.steps": 2, "stages.sft.keep": "last"}
+    earlier = {key: PLANS[key] for key in ("prompt.max_tokens", "stages.race.guides")}
     with plan_writer(2) as api:
+        # --plans is added to a run that has finished.
+        teach(follower, tmp_path, keys=earlier, teacher=api.url)
         summary = teach(follower, tmp_path, keys=keys, plans=True, teacher=api.url)
     assert (summary["outcome"]["stage"], summary["stages"]["after_plans"]["accuracy"]) == (
         "rounds",

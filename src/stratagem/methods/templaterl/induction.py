@@ -79,12 +79,12 @@ def _read_lines(solution: Solution) -> Iterator[Line]:
     lines = [line.strip() for line in solution.text.splitlines() if line.strip()][:_MOST_LINES]
     for at, line in enumerate(takewhile(lambda each: extract_answer(each) is None, lines)):
         slots = read_slots(solution.question, "\n".join(lines[:at]))
-        yield [_read_piece(*piece, slots) for piece in _PIECE.findall(line)]
+        yield [_read_piece(piece, slots) for piece in _PIECE.findall(line)]
 
 
-def _read_piece(
-    space: str, sign: str, number: str, other: str, slots: Mapping[str, str]
-) -> tuple[str, ...]:
+def _read_piece(piece: Sequence[str], slots: Mapping[str, str]) -> tuple[str, ...]:
+    space, sign, number, other = piece
+
     def holding(text: str) -> Iterator[str]:
         return (s for s, own in slots.items() if own.removesuffix(".0") == text.removesuffix(".0"))
 
