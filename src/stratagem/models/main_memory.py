@@ -106,6 +106,8 @@ def can_page_out() -> bool:
 
 def page_out(tensor: Tensor) -> None:
     """Let a tensor that is mapped from a file leave memory. It is read again if it is used."""
+    if not can_page_out():
+        return
     start = tensor.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
     size = tensor.data_ptr() + tensor.nbytes - start
     _glibc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), _MADV_PAGEOUT)

@@ -36,7 +36,7 @@ from stratagem.stages.training import TrainingStage
 from stratagem.teaching.anchors import choose_anchors
 from stratagem.teaching.curriculum import Attempts, Curriculum, is_lesson
 from stratagem.teaching.guides import GuideChoice, bare_answer, read_guides, repeat_examples
-from stratagem.teaching.race import is_right
+from stratagem.teaching.race import is_right, read_heats
 from stratagem.trainer.config import LoraConfig, LossConfig
 from stratagem.trainer.trainer import Trainer
 
@@ -255,8 +255,7 @@ class RoundsLoop(BudgetedLoop):
     def _left_by_race(self) -> dict[str, list[_Lesson]]:
         """For each kind, its guide's worked examples and good rollouts."""
         by_key, found = self.by_key, {}
-        heats = (heat for file in self.inputs.files("heats")[-1:] for heat in Journal(file))
-        raced = [each for heat in heats for each in heat["rollouts"] if each["key"] in by_key]
+        raced = [r for r in read_heats(self.inputs.files("heats")[-1:]) if r["key"] in by_key]
         for kind, choice in self.choices.items():
             won = (
                 r for r in raced if r["kind"] == kind and r["guide"] == choice.guide != "answers"

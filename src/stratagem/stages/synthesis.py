@@ -25,6 +25,7 @@ from stratagem.stages.base import (
     Stage,
     StageContext,
 )
+from stratagem.teaching.race import read_heats
 from stratagem.teaching.routes import gather_routes
 
 # A problem takes several requests in turn, and is stored only after the last.
@@ -77,7 +78,6 @@ class SynthesisStage(Stage, SynthesisConfig):
 
 
 def _read_rollouts(inputs: Artifacts) -> Iterator[dict[str, Any]]:
-    for file in inputs.files("heats"):
-        yield from (rollout for heat in Journal(file) for rollout in heat["rollouts"])
+    yield from read_heats(inputs.files("heats"))
     for file in inputs.files("trajectories"):
         yield from Journal(file)

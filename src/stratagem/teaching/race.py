@@ -1,10 +1,12 @@
 """The race of guides: each answers the same problems of a kind, and those that trail drop out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
+from stratagem.core.files import Journal
 from stratagem.core.problem import Problem
 from stratagem.core.tools import Turn, has_failed_call
 from stratagem.teaching.guides import BUILT_IN, WORKED, GuideChoice, WorkedExample
@@ -127,6 +129,11 @@ class KindRace:
 
     def _right(self, name: str) -> list[bool]:
         return list(map(is_right, self.records[name]))
+
+
+def read_heats(files: Iterable[Path]) -> Iterator[Record]:
+    """The rollouts that races have stored."""
+    return (each for file in files for heat in Journal(file) for each in heat["rollouts"])
 
 
 def is_right(record: Mapping[str, Any]) -> bool:

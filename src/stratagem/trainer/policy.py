@@ -12,7 +12,7 @@ from stratagem.core import ranks
 from stratagem.core.prompts import Prompter
 from stratagem.core.training import TrainingSample
 from stratagem.models.loading import rebuilt
-from stratagem.models.main_memory import can_page_out, page_out, return_freed_memory
+from stratagem.models.main_memory import page_out, return_freed_memory
 from stratagem.models.probe import warn_of_general_path
 from stratagem.models.shards import save_in_shards
 from stratagem.models.stochastic_rounding import add_rounding_noise_
@@ -105,7 +105,7 @@ class Policy:
                     frozen = add_rounding_noise_(frozen.to(torch.float32, copy=True), name)
                 frozen = self.adapter.merged(frozen, *(each.to(frozen.device) for each in factors))
             yield name, frozen
-            if name in self._exact and can_page_out():
+            if name in self._exact:
                 page_out(self._exact[name])
 
     @property

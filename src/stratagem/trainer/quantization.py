@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from stratagem.models.main_memory import can_page_out, page_out
+from stratagem.models.main_memory import page_out
 
 
 def quantize(model: Any, dtype: torch.dtype, device: torch.device) -> dict[str, Tensor]:
@@ -28,8 +28,7 @@ def quantize(model: Any, dtype: torch.dtype, device: torch.device) -> dict[str, 
         # That kernel repacks the weights for inference, and has no backward pass.
         small.support_avx512bf16_for_cpu = False
         model.set_submodule(name, small)
-        if can_page_out():
-            page_out(weight)
+        page_out(weight)
     for parameter in model.parameters():
         if parameter.is_floating_point():
             parameter.data = parameter.data.to(dtype)
