@@ -68,7 +68,7 @@ def add_plans(recipe: Table, task: Task, tokens: int, teacher: str | None) -> No
     stages, cap = recipe["stages"], task.prompt["max_tokens"]
     stages["routes"] = {"kind": "synthesis", "rollouts": True, "keep_solution": True}
     stages["routes"] |= {"writer": teacher, "temperature": 0.0}
-    stages["routes"] |= {"problems": max(tokens // cap, 1), "plan_tokens": cap // 2}
+    stages["routes"] |= {"problems": max(3 * tokens // (2 * cap), 1), "plan_tokens": cap // 2}
     stages["sft"] = {"kind": "sft", "batch": 8, "epochs": 2, "lr": 3e-4, "lora": {"rank": 16}}
     stages["explore"] = {"kind": "rl", "method": "plans", "tokens": tokens * 5 // 4, "patience": 2}
     stages["explore"] |= {"batch": 12, "mini_batch": 4, "rollouts": 4, "temperature": 1.0}

@@ -1,4 +1,5 @@
 import asyncio
+from dataclasses import replace
 
 import pytest
 
@@ -87,6 +88,20 @@ def test_a_steps_working_is_cut_off():
 )
 def test_what_is_dropped_says_why(reason, replies, config):
     assert attempt(replies=replies, **config)[0]["dropped"] == reason
+
+
+@pytest.mark.parametrize(
+    ("answer", "ending"),
+    [
+        ("17", "The answer is 17."),
+        ("17", "The result is 17.\n4. The final answer is \\boxed{17}"),
+        ("Friday", "That is Friday."),
+    ],
+)
+def test_closing_steps_that_give_the_answer_are_taken_off_a_plan(answer, ending):
+    plan = {"plan": f" Add them.\n2. Halve it.\n3. {ending}"}
+    record, _ = attempt(replace(PROBLEM, answer=answer), plan, mode="plans_only")
+    assert (record["dropped"], record["plan"]) == (None, "1. Add them.\n2. Halve it.")
 
 
 def test_a_problem_without_a_solution_gets_a_sampled_one_unless_that_is_ruled_out():

@@ -45,6 +45,10 @@ REASONS = {
 }
 
 _DISTILL_PROMPTS = ("general", "medical")
+# Shorter ones, such as "A", "no" and "true", are ordinary words of a plan.
+_SHORTEST_TELLING_GOLD = 5
+# What is left of "The total is 17." once its result is taken out.
+_NO_STEP = re.compile(r"(?:\bis|=) the result\W*$")
 
 
 class SynthesisConfig(Config):
@@ -162,8 +166,15 @@ class Synthesis:
             self.config.plan_tokens,
             "plan",
         )
-        titles = parse_steps(own_reply(reply))
-        self.plan = numbered(without_working(titles, self.problem.question, self.solution))
+        titles = without_working(
+            parse_steps(own_reply(reply)), self.problem.question, self.solution
+        )
+        # Small writers end most plans as the solution ends, with its answer.
+        while titles[1:] and (
+            gives_result(titles[-1], self.problem) or _NO_STEP.search(titles[-1])
+        ):
+            titles.pop()
+        self.plan = numbered(titles)
         if reply.truncated or reply.cut_off:
             raise _Dropped("plan_too_long")
 
@@ -212,12 +223,15 @@ class Synthesis:
 
 
 def gives_result(titles: str, problem: Problem) -> bool:
-    """Whether the steps hold a calculation, declare an answer, or name the gold number."""
+    """Whether the steps hold a calculation, declare an answer, or name the gold answer."""
     if has_calculation(titles) or extract_answer(titles, choices=problem.choices) is not None:
         return True
     gold = (problem.answer or "").replace(",", "")
-    if not re.fullmatch(r"\d+(?:\.\d+)?", gold):
+    if re.fullmatch(r"\d+(?:\.\d+)?", gold):
+        alone = re.compile(rf"(?<![\d.]){re.escape(gold)}(?!\.?\d)")
+    elif len(gold) >= _SHORTEST_TELLING_GOLD:
+        alone = re.compile(rf"(?<!\w){re.escape(gold)}(?!\w)")
+    else:
         return False
-    alone = re.compile(rf"(?<![\d.]){re.escape(gold)}(?!\.?\d)")
     in_plan, in_question = (alone.search(t.replace(",", "")) for t in (titles, problem.question))
     return bool(in_plan and not in_question)
