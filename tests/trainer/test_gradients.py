@@ -66,6 +66,32 @@ def test_short_branches_gather_their_stem_once(architecture, small, monkeypatch)
     assert few < many / 2
 
 
+@pytest.mark.parametrize(
+    ("architecture", "changes"),
+    [
+        ("llama", {}),
+        ("gemma2", {}),
+        ("gemma3_text", {"gradient_checkpointing": True}),
+        ("qwen2", {"lora": {"rank": 2, "modules": ["down_proj"]}}),
+    ],
+)
+def test_a_prompt_that_micro_batches_share_is_computed_once(architecture, changes):
+    stems = [injected(*range(5, 105))] * 5 + [injected(*range(30, 80))] * 2 + [injected(9)]
+    pairs = zip(stems, rollouts(architecture), strict=True)
+    rows = rows_of([replace(each, spans=(stem, *each.spans)) for stem, each in pairs])
+    found = []
+    for budget in (10_000, 40):
+        trainer = trainer_for(tiny_model(architecture), micro_batch_tokens=budget, **changes)
+        trainer.backward(trainer.prepare(rows))
+        computed = trainer.policy.logprob_model.computed_tokens
+        logprobs = torch.tensor([p for row in trainer.policy.logprobs(rows) for p in row])
+        found.append((master_gradient(trainer), logprobs, computed))
+    (whole, whole_logprobs, fewest), (split, logprobs, computed) = found
+    assert relative_error(split, whole) < CLOSE
+    assert relative_error(logprobs, whole_logprobs) < CLOSE
+    assert computed < fewest + 50
+
+
 @pytest.mark.parametrize("architecture", ["llama", "stablelm"])
 def test_gradient_checkpointing_recomputes_and_changes_nothing(architecture):
     trainer, calls = trainer_for(tiny_model(architecture), gradient_checkpointing=True), []

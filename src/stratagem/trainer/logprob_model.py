@@ -16,6 +16,7 @@ from stratagem.models.probe import KVShape, probe
 from stratagem.trainer.head import Head
 from stratagem.trainer.packing import Pack, TreePack, packs
 from stratagem.trainer.sharding import Backbone, blocks, shard
+from stratagem.trainer.stem import Stem, group_by_stem
 
 ChunkLoss = Callable[[Tensor, Tensor], Tensor]
 """Maps (indexes [n] into a micro-batch's targets, their log-probabilities [n]) to a scalar."""
@@ -46,15 +47,13 @@ class LogprobModel:
         shard(self.backbone, device, stored, computed)
         self.sharded = True
 
-    def packs(self, samples: Sequence[TrainingSample]) -> list[Pack]:
-        budget = self._pack_tokens or default_pack_tokens(self.model.device)
-        tree = self.tree and not any(sample.images for sample in samples)
-        return list(packs(samples, budget, tree))
+    def packs(self, samples: Sequence[TrainingSample], stem: Stem | None = None) -> list[Pack]:
+        return list(packs(samples, self._budget, self._packs_trees(samples), stem))
 
     @torch.no_grad()
     def logprobs(self, samples: Sequence[TrainingSample]) -> list[list[float]]:
         found: dict[int, Tensor] = {}
-        for pack in self._lockstep_packs(samples):
+        for pack in self._micro_batches(samples):
             counts = [len(sample.target_ids) for sample in pack.samples]
             flat = torch.empty(sum(counts), device=self.model.device)
             for which, logprobs in self._chunks(pack, self._hidden_states(pack)):
@@ -78,7 +77,7 @@ class LogprobModel:
         self, samples: Sequence[TrainingSample], loss_of: Callable[[Pack], ChunkLoss]
     ) -> None:
         """Add the gradient of the loss, summed over the samples of all ranks."""
-        for pack in self._lockstep_packs(samples):
+        for pack in self._micro_batches(samples):
             hidden = self._hidden_states(pack)
             # The head goes backward chunk by chunk, and the layers below it once.
             cut = hidden.detach().requires_grad_()
@@ -87,6 +86,33 @@ class LogprobModel:
                 # FSDP2 averages gradients over the ranks, and the loss is a sum.
                 (loss(which, logprobs) * (ranks.size() if self.sharded else 1)).backward()
             hidden.backward(cut.grad)
+
+    @property
+    def _budget(self) -> int:
+        return self._pack_tokens or default_pack_tokens(self.model.device)
+
+    def _packs_trees(self, samples: Sequence[TrainingSample]) -> bool:
+        return self.tree and not any(sample.images for sample in samples)
+
+    def _micro_batches(self, samples: Sequence[TrainingSample]) -> Iterator[Pack]:
+        """With gradients on, a stem goes backward once its last micro-batch has. A sharded model
+        has no stems, as all ranks must make the same passes."""
+        if self.sharded or not self._packs_trees(samples):
+            yield from self._lockstep_packs(samples)
+            return
+        others = []
+        for length, members in group_by_stem(samples, self._budget // 2):
+            # A stem goes forward twice, which a single micro-batch would not repay.
+            if not length or len(self.packs(members)) == 1:
+                others += members
+                continue
+            accept_layouts(self.model)
+            stem = Stem(members[0].input_ids[:length], self.model, self._budget)
+            self.computed_tokens += length
+            yield from self.packs(members, stem)
+            if torch.is_grad_enabled():
+                stem.backward()
+        yield from self.packs(others)
 
     def _hidden_states(self, pack: Pack) -> Tensor:
         """A vision model takes both kinds of micro-batch: trees of text, and padded ones."""

@@ -1,6 +1,7 @@
 """Packing samples into micro-batches: a prefix tree that computes shared tokens once, or padded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from stratagem.core.training import TrainingSample
 from stratagem.models.vision import is_vlm, language_model, text_inputs
+from stratagem.trainer.stem import Stem, common_length
 from stratagem.trainer.tree_attention import TreeAttention
 
 
@@ -29,10 +31,13 @@ class Pack(Protocol):
         """Run the forward pass. Returns [size, hidden size]."""
 
 
-def packs(samples: Sequence[TrainingSample], budget: int, tree: bool) -> Iterator[Pack]:
-    """Split `samples` into micro-batches of at most `budget` tokens, or else of a single sample."""
-    kind = TreePack if tree else PaddedPack
-    pack: Pack = kind()
+def packs(
+    samples: Sequence[TrainingSample], budget: int, tree: bool, stem: Stem | None = None
+) -> Iterator[Pack]:
+    """Split `samples` into micro-batches of at most `budget` tokens, or else of a single sample.
+    The tokens of a `stem`, with which all samples begin, are not part of them."""
+    kind: Callable[[], Pack] = partial(TreePack, stem) if tree else PaddedPack
+    pack = kind()
     # Neighbours in this order share the longest prefixes, or need the least padding.
     for sample in sorted(samples, key=lambda s: s.input_ids if tree else [-len(s.input_ids)]):
         if pack.samples and pack.size_with(sample) > budget:
@@ -46,9 +51,11 @@ def packs(samples: Sequence[TrainingSample], budget: int, tree: bool) -> Iterato
 class TreePack:
     """A micro-batch as a prefix tree. Add samples sorted: each shares with the one before."""
 
-    def __init__(self) -> None:
+    def __init__(self, stem: Stem | None = None) -> None:
+        self.stem, self._skipped = stem, len(stem or ())
         self.samples: list[TrainingSample] = []
         self.paths: list[Sequence[int]] = []
+        """The places of a stem's tokens are negative, as they have no hidden states here."""
         self._ids: list[int] = []
         self._positions: list[int] = []
         self._shared: list[int] = []
@@ -62,7 +69,7 @@ class TreePack:
 
     def add(self, sample: TrainingSample) -> None:
         shared = self._shared_length(sample)
-        inherited = self.paths[-1][:shared] if shared else []
+        inherited = self.paths[-1][:shared] if self.paths else range(-shared, 0)
         self.paths.append([*inherited, *range(self.size, self.size_with(sample))])
         self.samples.append(sample)
         self._shared.append(shared)
@@ -71,16 +78,18 @@ class TreePack:
 
     def hidden_states(self, model: Any) -> Tensor:
         ids, positions = torch.tensor([[self._ids], [self._positions]], device=model.device)
-        layout = TreeAttention(self.paths, self._shared, model)
+        paths = [[place + self._skipped for place in path] for path in self.paths]
+        tree = TreeAttention(paths, self._shared, model)
+        layout = self.stem.before(tree) if self.stem else tree
         output = model.base_model(
             input_ids=ids, position_ids=positions, use_cache=False, layout=layout
         )
         return output.last_hidden_state[0]
 
     def _shared_length(self, sample: TrainingSample) -> int:
-        before = self.samples[-1].input_ids if self.samples else []
-        pairs = enumerate(zip(before, sample.input_ids, strict=False))
-        return next((at for at, (a, b) in pairs if a != b), min(len(before), len(sample.input_ids)))
+        if not self.samples:
+            return self._skipped
+        return common_length(self.samples[-1].input_ids, sample.input_ids)
 
 
 class PaddedPack:
