@@ -126,6 +126,8 @@ class ReasoningApi(ChatApi):
 class Vllm(StandIn):
     """Really samples, with plain transformers. `make test-vllm` holds its replies to vLLM's."""
 
+    cache_tokens = 100_000
+
     def __init__(self, model, *, updates=None, completions=None, salted=True, routes=True):
         """It ignores updates after so many, and hangs up after so many completions."""
         super().__init__()
@@ -141,6 +143,9 @@ class Vllm(StandIn):
                 return HANG_UP
             if path == "/v1/models":
                 return 200, {"object": "list", "data": [self._card(name) for name in self.models]}
+            if path == "/metrics":
+                labels = f'engine="0",kv_cache_size_tokens="{self.cache_tokens}"'
+                return 200, f"# TYPE a gauge\nvllm:cache_config_info{{{labels}}} 1.0\n"
             if path == "/v1/completions":
                 self.completions = self.completions and self.completions - 1
                 return 200, self._complete(body)

@@ -19,7 +19,7 @@ from stratagem.runs.run import dry_run
 from tests.runs.test_choice_of_model import RL
 from tests.runs.test_plans import PROBLEMS
 from tests.runs.test_run import ONLY_RL
-from tests.support import UNSCORED, asking, small_recipe, tiny_tokenizer
+from tests.support import UNSCORED, asking, small_recipe, tiny_model, tiny_tokenizer
 
 PARAMETERS, KV_BYTES = 8.19e9, 147_456
 
@@ -89,6 +89,26 @@ def test_vllms_share_has_to_hold_the_weights_and_one_sequence(e2c):
     assert "Raise engine.vllm.memory" in fault
     assert e2c(16, 40).faults() == []
     assert "Lower engine.vllm.memory" in e2c(**{"engine.vllm.memory": 0.95}).faults()[0]
+
+
+def test_beside_vllm_a_learned_scorer_needs_the_weights_on_the_gpu(e2c):
+    stages = dict.fromkeys(("sft", "explore", "exploit"))
+    stages["scorer"] = {"kind": "scorer", "problems": 2}
+    stages["sft"] = {"kind": "sft", "lora": {"rank": 2}}
+    plain, scored = (
+        e2c(**{f"stages.{k}": v for k, v in (stages | {"last": last}).items()}).memory["last"]
+        for last in ({"kind": "eval"}, {"kind": "eval", "strategy": "plan-score"})
+    )
+    assert scored.beside_cache - plain.beside_cache == pytest.approx(2 * PARAMETERS, rel=0.01)
+
+
+def test_keys_with_biases_are_cached_in_fp32():
+    engine, device = EngineConfig(dtype="bfloat16"), torch.device("cuda")
+    llama, qwen = (
+        memory.estimate(tiny_model(name), None, engine, 8, 1, device, 80e9).least_cache
+        for name in ("llama", "qwen2")
+    )
+    assert qwen == 2 * llama
 
 
 def test_the_kv_cache_is_what_a_stage_leaves_free(e2c, monkeypatch):

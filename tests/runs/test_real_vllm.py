@@ -42,6 +42,13 @@ ENV = os.environ | {
     "VLLM_SERVER_DEV_MODE": "1",
     "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True",
 }
+UNEVEN = """
+from stratagem import Method
+
+class Uneven(Method):
+    async def rollout(self, problem, index, seed):
+        return await self.writer.step(self.writer.start(problem), seed, max_tokens=2 + seed % 9)
+"""
 
 
 def length(problem, response):
@@ -149,7 +156,7 @@ def test_a_server_follows_the_changing_weights(server, untied, tmp_path, weights
 def test_with_staleness_rollouts_in_flight_go_on_under_new_weights(
     server, untied, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("stratagem.engines.vllm.base.CHUNK_TOKENS", 3)
+    monkeypatch.setattr("stratagem.engines.vllm.servers.CHUNK_TOKENS", 3)
     recipe = write_recipe(tmp_path, {"servers": server}, staleness=1, steps=4)
     stratagem.run(recipe, tmp_path / "run", {"model": untied, "stages.rl.rewards": length})
     steps = list(Journal(tmp_path / "run" / "rl" / "metrics.jsonl"))
@@ -157,7 +164,27 @@ def test_with_staleness_rollouts_in_flight_go_on_under_new_weights(
     assert steps[0]["logprob_gap"] < LARGEST_GAP < steps[1]["logprob_gap"]
 
 
-def test_so_does_an_engine_inside_the_process(tmp_path):
+def test_a_server_tells_the_size_of_its_cache(server):
+    prompter = load_prompter(SMOL, PromptFormat(), EngineConfig())
+    # VLLM_CPU_KVCACHE_SPACE, over the model's 11,520 keys and values for a token.
+    size = 2**30 / (11_520 * getattr(torch, DTYPE).itemsize)
+    found = ServerEngine(prompter, VllmConfig(servers=server)).cache_tokens
+    assert found == pytest.approx(0.8 * size, rel=0.05)
+
+
+def test_inside_the_process_an_update_pauses_whole_requests(tmp_path):
+    (tmp_path / "uneven.py").write_text(UNEVEN)
+    recipe = write_recipe(tmp_path, {}, staleness=1, steps=4, method="uneven:Uneven")
+    command = [PYTHON, "-m", "stratagem", "run", recipe, "--out", "run"]
+    subprocess.run(command, cwd=tmp_path, env=ENV, check=True)
+    steps = list(Journal(tmp_path / "run" / "rl" / "metrics.jsonl"))
+    assert [step["staleness"]["max"] for step in steps] == [0, 1, 1, 1]
+    assert steps[0]["logprob_gap"] < LARGEST_GAP
+    # A rollout that was paused has tokens of both versions.
+    assert any(0 < step["staleness"]["mean"] < 1 for step in steps)
+
+
+def test_an_engine_inside_the_process_follows_the_changing_weights(tmp_path):
     recipe = write_recipe(tmp_path, {})
     subprocess.run(
         [PYTHON, "-m", "stratagem", "run", recipe, "--out", "run"],

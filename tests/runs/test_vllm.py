@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from functools import partial
 
 import pytest
 
@@ -10,10 +11,12 @@ from stratagem.core.errors import StratagemError
 from stratagem.core.files import Journal
 from stratagem.core.sampler import SamplingParams
 from stratagem.core.seeds import derive_seed
-from stratagem.engines.vllm import base
+from stratagem.core.tasks import all_of
+from stratagem.engines.vllm import servers
 from stratagem.engines.vllm.servers import ServerEngine
 from stratagem.methods.plain import Plain
 from stratagem.models.devices import VllmConfig
+from stratagem.rl.lookahead import Lookahead, Place
 from stratagem.trainer.trainer import Trainer
 from tests.runs.test_run import ONLY_RL
 from tests.stand_ins import Vllm
@@ -190,7 +193,7 @@ def test_with_staleness_a_server_samples_while_the_trainer_works(
     recipe, tmp_path, monkeypatch, changes
 ):
     model = save_tiny_model(tmp_path / "model", num_hidden_layers=1)
-    monkeypatch.setattr(base, "CHUNK_TOKENS", 1)
+    monkeypatch.setattr(servers, "CHUNK_TOKENS", 1)
     update, during = Trainer.train_step, []
 
     def awaiting_a_request(trainer, *arguments):
@@ -233,7 +236,7 @@ def test_with_staleness_a_server_samples_while_the_trainer_works(
 
 @pytest.mark.parametrize("chunk", [1, 2, 5])
 def test_chunks_join_into_the_span_of_one_request(tmp_path, monkeypatch, chunk):
-    monkeypatch.setattr(base, "CHUNK_TOKENS", chunk)
+    monkeypatch.setattr(servers, "CHUNK_TOKENS", chunk)
     prompter, context = tiny_prompter(), [injected(5, 60, 70)]
 
     async def in_chunks(params, span=None):
@@ -250,3 +253,34 @@ def test_chunks_join_into_the_span_of_one_request(tmp_path, monkeypatch, chunk):
             whole, joined = together(engine.sample(context, params), in_chunks(params))
             assert (joined.ids, joined.text, joined.finish) == (whole.ids, whole.text, finish)
             assert joined.logprobs == pytest.approx(whole.logprobs, abs=1e-5)
+
+
+@pytest.mark.parametrize(("cache_tokens", "most"), [(100_000, 8), (75, 2), (1, 1)])
+def test_the_rollouts_under_way_fit_the_servers_cache(tmp_path, monkeypatch, cache_tokens, most):
+    monkeypatch.setattr(servers, "CHUNK_TOKENS", 2)
+    prompter = tiny_prompter()
+    prompter.eos_ids = frozenset()
+
+    async def write(number):
+        params = SamplingParams(max_tokens=6, seed=number, temperature=0)
+        return await lookahead.sample([injected(*[5 + number] * 20)], params)
+
+    with Vllm(save_tiny_model(tmp_path)) as server:
+        server.cache_tokens = cache_tokens
+        lookahead = Lookahead(ServerEngine(prompter, VllmConfig(servers=server.url)))
+
+        async def step():
+            now = all_of(lookahead.write(Place(1, n), partial(write, n)) for n in range(4))
+            later = {Place(2, n): partial(write, 4 + n) for n in range(4)}
+            return await lookahead.run_with_prefetch(now, later)
+
+        [spans] = together(step())
+    assert [len(span.ids) for span in spans] == [6] * 4
+    order = [body["prompt"][0] - 5 for path, body in server.requests if "completions" in path]
+    under_way = [len(set(order[: at + 1]) & set(order[at:])) for at in range(len(order))]
+    if most < 8:
+        assert max(under_way) == most
+        # A later step begins only once all of this step's rollouts have.
+        assert set(list(dict.fromkeys(order))[:4]) == {0, 1, 2, 3}
+    else:
+        assert max(under_way) > 2

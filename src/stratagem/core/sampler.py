@@ -71,6 +71,14 @@ class TrainingEngine(Engine, Protocol):
     def concurrent(self) -> bool:
         """Whether it can sample while the trainer works."""
 
+    @property
+    def chunk_tokens(self) -> int | None:
+        """The most that one `resume` samples, if the engine cannot be interrupted."""
+
+    @property
+    def cache_tokens(self) -> float:
+        """With chunks, how many tokens of this rank's requests stay cached between them."""
+
     async def resume(
         self, context: Sequence[Span], params: SamplingParams, begun: Span | None
     ) -> Span:

@@ -47,10 +47,13 @@ def accept_layouts(model: Any) -> None:
     model.config.get_text_config()._attn_implementation = _IMPLEMENTATION
 
 
+def has_key_biases(model: Any) -> bool:
+    return any(_KEY_BIAS.search(name) for name, _ in model.named_parameters())
+
+
 def score_dtype(model: Any) -> torch.dtype:
     """The dtype of attention scores: fp32 if key biases, as in Qwen2, make them too large."""
-    biased = any(_KEY_BIAS.search(name) for name, _ in model.named_parameters())
-    return torch.float32 if biased else model.dtype
+    return torch.float32 if has_key_biases(model) else model.dtype
 
 
 def additive_mask(distance: Tensor, window: int | None, dtype: torch.dtype) -> Tensor:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from stratagem.core.sampler import SamplingParams, TrainingEngine, request_key
 from stratagem.core.trajectory import Span
+from stratagem.rl.admission import Admission
 
 T = TypeVar("T")
 
@@ -36,6 +37,7 @@ class _Replay:
     """The spans that one run of a group's program can reuse, and the requests it has made."""
 
     spans: dict[str, Span]
+    step: int
     ahead: bool
     asked: Counter[str] = field(default_factory=Counter)
 
@@ -65,18 +67,28 @@ class Lookahead:
         key = f"{request}-{replay.asked[request]}"
         replay.asked[request] += 1
         span = replay.spans.get(key)
-        while not (span and span.finish):
-            if replay.ahead:
-                await self._running.wait()
-            else:
-                self._running.set()
-            span = await self._resume(context, params, span)
-            replay.spans[key] = span
+        own = sum(len(each.ids) for each in context[1:])
+        with self._admission.ticket(replay.step, context[0].ids) as ticket:
+            while not (span and span.finish):
+                if replay.ahead:
+                    await self._running.wait()
+                if chunk := self.engine.chunk_tokens:
+                    done = len(span.ids) if span else 0
+                    await self._admission.reserve(
+                        ticket, own + min(done + chunk, params.max_tokens)
+                    )
+                if replay.ahead:
+                    # Sampling may have been paused meanwhile.
+                    await self._running.wait()
+                else:
+                    self._running.set()
+                span = await self._resume(context, params, span)
+                replay.spans[key] = span
         return span
 
     async def write(self, place: Place, program: Callable[[], Awaitable[T]]) -> T:
         """Run the program of a group of this step, from what has been sampled for it."""
-        replay = _Replay(self._spans.pop(place, {}), ahead=False)
+        replay = _Replay(self._spans.pop(place, {}), place.step, ahead=False)
         written = await _run_as_group(replay, program)
         self.discarded_tokens += sum(
             len(span.ids)
@@ -93,11 +105,12 @@ class Lookahead:
         for its first request, so that they queue behind it and never run alone."""
         self._running, self._idle, self._busy = asyncio.Event(), asyncio.Event(), 0
         self._idle.set()
+        self._admission = Admission(self.engine.cache_tokens)
         if at_once:
             self._running.set()
         tasks = [
             asyncio.ensure_future(
-                _run_as_group(_Replay(self._spans.setdefault(at, {}), True), program)
+                _run_as_group(_Replay(self._spans.setdefault(at, {}), at.step, True), program)
             )
             for at, program in later.items()
         ]

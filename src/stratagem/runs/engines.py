@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -172,4 +173,6 @@ def load_engine(
             vllm.verify(share_of_cores()(reference.logprobs))
 
     load_weights(unless_loaded=False)
-    return LoadedModel(name, vllm, prompter, conditions, concurrency, load_weights, model)
+    is_there = config.torch_device().type == "cpu"
+    copy = None if is_there else partial(load_model, name, config)
+    return LoadedModel(name, vllm, prompter, conditions, concurrency, load_weights, model, copy)

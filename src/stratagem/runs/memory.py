@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from stratagem.models.attention import has_key_biases
 from stratagem.models.devices import COPIES, EngineConfig, default_cache_bytes, device_bytes
 from stratagem.models.loading import empty_model
 from stratagem.runs.origin import find_origin
@@ -98,9 +99,9 @@ def estimate(
     found = replace(found, helpers=helpers)
     if not samples(stage) or (engine.sampler == "vllm" and engine.vllm.servers):
         return found
-    per_token = _kv_values_per_token(model) * width
+    per_token = _kv_values_per_token(model)
     if engine.sampler == "vllm":
-        least = weights + engine.vllm.longest(max_tokens) * per_token + _VLLM_OVERHEAD
+        least = weights + engine.vllm.longest(max_tokens) * per_token * width + _VLLM_OVERHEAD
         share = engine.vllm.memory
         cache = share * capacity if share else max(room(capacity, found.beside_cache), least)
         return replace(found, cache=cache, least_cache=least)
@@ -108,7 +109,7 @@ def estimate(
     packs = device.type == "cpu" and weights <= capacity / COPIES
     packs = packs and not (stage and stage.lora.quantized)
     found = replace(found, sampler=own, packed=weights * packs)
-    least = rollout * per_token
+    least = rollout * per_token * (4 if has_key_biases(model) else width)
     allowed = (
         room(capacity, found.beside_cache)
         if device.type == "cuda"
@@ -143,13 +144,14 @@ def fit_cache(engine: EngineConfig, held: float) -> EngineConfig:
 
 
 def estimate_held_bytes(
-    weights: str, engine: EngineConfig, helpers: Iterable[str | None] = ()
+    weights: str, engine: EngineConfig, helpers: Iterable[str | None] = (), scores: bool = False
 ) -> float:
-    """What a GPU holds beside the cache of a model that is not being trained."""
+    """What a GPU holds beside the cache of a model that is not being trained. With vLLM, it
+    holds our own copy of the model only if that `scores`."""
     device = engine.torch_device()
     if device.type != "cuda":
         return 0
-    own = 0 if engine.sampler == "vllm" else parameters(empty_model(weights, engine))
+    own = 0 if engine.sampler == "vllm" and not scores else parameters(empty_model(weights, engine))
     return own * engine.torch_dtype().itemsize + estimate_helper_bytes(
         helpers, engine, device_bytes(device)
     )

@@ -77,6 +77,8 @@ def run(
         plan = plan_run(resolved, origin, folder, grader, cluster)
         for fault in plan.forecast.faults():
             logger.warning("%s", fault)
+        if cluster.device.type == "cuda" and resolved.engine.sampler == "embedded":
+            logger.info("On a GPU, vLLM is likely to sample faster: set engine.sampler=vllm.")
         ranks.on_rank_zero(partial(_begin, plan, folder, stack))
         stack.enter_context(reporting(folder.path))
         with suppress(StopRun):

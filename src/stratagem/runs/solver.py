@@ -165,7 +165,9 @@ class Solver:
         settings, origin, held = self._settings, self._origin, 0.0
         if not origin.endpoint and origin.model is None:
             helpers = (settings.judge, settings.merger, settings.miner)
-            held = estimate_held_bytes(origin.weights, settings.engine, helpers)
+            held = estimate_held_bytes(
+                origin.weights, settings.engine, helpers, bool(origin.scorer)
+            )
         return Models(origin, self._prompter, settings.engine, settings.seed, held)
 
     @cached_property

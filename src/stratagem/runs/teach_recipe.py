@@ -66,7 +66,7 @@ def add_plans(recipe: Table, task: Task, tokens: int, teacher: str | None) -> No
     synthesis, and a quarter each for RL and the scorer."""
     _check_working(task, "--plans")
     stages, cap = recipe["stages"], task.prompt["max_tokens"]
-    stages["routes"] = {"kind": "synthesis", "rollouts": True, "keep_solution": True}
+    stages["routes"] = {"kind": "synthesis", "rollouts": True}
     stages["routes"] |= {"writer": teacher, "temperature": 0.0}
     stages["routes"] |= {"problems": max(3 * tokens // (2 * cap), 1), "plan_tokens": cap // 2}
     stages["sft"] = {"kind": "sft", "batch": 8, "epochs": 2, "lr": 3e-4, "lora": {"rank": 16}}

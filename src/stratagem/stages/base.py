@@ -58,6 +58,8 @@ class Needs:
     """Whether it samples from the run's model, or the name of another that it runs instead."""
     helpers: Sequence[str | None] = ()
     """Models that it runs beside that one."""
+    scores: bool = False
+    """Whether a learned scorer reads that model's states, which vLLM does not give."""
     alone: Sequence[str | None] = ()
     """Models that it runs while that one is not loaded."""
     runs: Sequence[str] = ()
@@ -79,6 +81,12 @@ class LoadedModel:
     """Call before each use: vLLM may hold another model, or a user's may have been trained."""
     model: Any = None
     """The transformers model; beside vLLM, a copy on the CPU. None for an endpoint."""
+    load_copy: Callable[[], Any] | None = None
+    """Loads the model onto the device, where `model` lies elsewhere."""
+
+    def on_device(self) -> Any:
+        """The transformers model, for work on more than a few tokens."""
+        return self.load_copy() if self.load_copy else self.model
 
     def writer(self, temperature: float = 0.0, top_p: float = 1.0) -> Writer:
         return Writer(self.engine, self.prompter, temperature, top_p)

@@ -46,6 +46,7 @@ class EvalStage(Stage, EvalConfig):
             split=self.split,
             takes={artifact for artifact, needed in takes.items() if needed},
             helpers=(self.judge, self.merger, self.miner),
+            scores=self.needs_scorer,
         )
 
     def most_tokens(self, prompt: PromptFormat, problems: Sequence[Problem]) -> int:
@@ -98,7 +99,7 @@ def load_strategy_tools(
     helpers = {role: writers[getattr(config, role)] for role in ("judge", "merger", "miner")}
     learned = None
     if scorer:
-        learned = LearnedScorer(LogprobModel(model.model, model.prompter.vocabulary), scorer)
+        learned = LearnedScorer(LogprobModel(model.on_device(), model.prompter.vocabulary), scorer)
     return Tools(
         writer=own,
         **helpers,

@@ -193,7 +193,7 @@ def _score(validation: Validation, model: ModelLoader, problems: Sequence[Proble
     with model.load() as loaded:
 
         def get_logprobs() -> Any:
-            return LogprobModel(loaded.model, loaded.prompter.vocabulary).logprobs
+            return LogprobModel(loaded.on_device(), loaded.prompter.vocabulary).logprobs
 
         return dict(validation.measure(problems, loaded.writer, get_logprobs)["scores"])
 

@@ -91,14 +91,16 @@ class ContinuousBatchDecoder:
             if missing := request.tokens[known:-1]:
                 injected.append((row, self._piece(request, missing, known)))
         chunks = list(self._chunks(injected, self.own.length, self.shared.length))
-        for row, pieces in chunks[:-1]:
+        # The last prefill chunk joins the decode batch to save a pass, unless that would cost the
+        # batch its CUDA graph.
+        apart = len(chunks) if self.runner.graph_runner else len(chunks) - 1
+        for row, pieces in chunks[:apart]:
             self.runner.prefill(Pass([Part(pieces, row, self.own, self.shared)], pieces))
 
         pieces = [self._piece(r, (r.last_token,), r.last_position) for r in leaders]
         pieces += [Piece((0,), 0, group=-1)] * (standard_rows(len(pieces)) - len(pieces))
         parts = [Part(pieces, 0, self.own, self.shared)]
-        # The last prefill chunk joins the decode batch, to save a pass.
-        for row, prefill in chunks[-1:]:
+        for row, prefill in chunks[apart:]:
             parts.append(Part(prefill, row, self.own, self.shared))
             pieces += prefill
         self.computed_tokens += len(leaders)

@@ -48,8 +48,7 @@ class CUDAGraphRunner:
         self._recorded: tuple[Pass, Callable[[], Tensor]] | None = None
 
     def __call__(self, layout: Pass) -> Tensor:
-        # A pass with a prefill chunk has shapes that will not repeat.
-        if not self._usable or len(layout.parts) > 1:
+        if not self._usable:
             return self.forward(layout)
         if (shapes := _shapes(layout)) != self._shapes:
             self._shapes, self._recorded = shapes, None

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
@@ -36,7 +37,7 @@ _ENOUGH_ROWS_ON_A_CPU = 16
 class EmbeddedEngine:
     """The in-process engine. It steps in the event loop, with no timers, so seeded runs repeat."""
 
-    concurrent = False
+    concurrent, chunk_tokens, cache_tokens = False, None, math.inf
 
     def __init__(
         self, model: Any, prompter: Prompter, config: EngineConfig, frozen: Frozen | None = None

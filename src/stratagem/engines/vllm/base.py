@@ -1,6 +1,7 @@
 """The base of both vLLM engines. Requests hold token ids and state every sampling field."""
 
 import logging
+import math
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -21,20 +22,20 @@ from stratagem.engines.vllm.sync_check import Logprobs, WeightSyncCheck
 
 logger = logging.getLogger(__name__)
 
-CHUNK_TOKENS = 128
-"""In asynchronous RL, the most tokens of one request, and so the longest wait for an update."""
-
 
 class Completion(NamedTuple):
     ids: Sequence[int]
     logprobs: Sequence[float]
-    finish_reason: str
+    finish_reason: str | None
+    """None if it was paused."""
     prompt: Sequence[int] | None = None
     """As the engine expanded it around the images."""
 
 
 class VllmEngine(ABC):
     engines = 1
+    chunk_tokens: int | None = None
+    cache_tokens = math.inf
     urls: Sequence[str] = ()
     """The servers' URLs, which all ranks share. Empty for an engine inside the process."""
     scratch: Path | None = None
@@ -55,7 +56,11 @@ class VllmEngine(ABC):
         self.forget_cache()
 
     async def sample(
-        self, context: Sequence[Span], params: SamplingParams, engine: int | None = None
+        self,
+        context: Sequence[Span],
+        params: SamplingParams,
+        engine: int | None = None,
+        pausable: bool = False,
     ) -> Span:
         prompt = context_ids(context)
         room = min(params.max_tokens, self.context_length - len(prompt))
@@ -67,8 +72,9 @@ class VllmEngine(ABC):
             chosen = hash(context[0].ids) % self.engines if engine is None else engine
             images = context[0].images
             sent = (*images.bare_ids, *prompt[len(context[0].ids) :]) if images else prompt
-            completion = await self.complete(chosen, sent, self._fields(params, room), images)
-            if images and tuple(completion.prompt or ()) != prompt:
+            fields = self._fields(params, room)
+            completion = await self.complete(chosen, sent, fields, images, pausable)
+            if images and completion.ids and tuple(completion.prompt or ()) != prompt:
                 raise StratagemError(
                     f"vLLM made {len(completion.prompt or ())} tokens of a prompt with images, and "
                     f"not the {len(prompt)} that are trained on. Give a server the values of "
@@ -85,17 +91,20 @@ class VllmEngine(ABC):
     async def resume(
         self, context: Sequence[Span], params: SamplingParams, begun: Span | None
     ) -> Span:
-        """Sample one more chunk. Weights change between chunks, so each has a single version."""
+        """Sample on, until a pause or a chunk's end. Weights change only between calls."""
         done = len(begun.ids) if begun else 0
-        seed = derive_seed(params.seed, done) if done else params.seed
-        part = replace(params, max_tokens=min(params.max_tokens - done, CHUNK_TOKENS), seed=seed)
-        span = await self.sample([*context, begun] if begun else context, part)
-        if span.finish == "length" and len(span.ids) == part.max_tokens < params.max_tokens - done:
+        seed, left = (
+            derive_seed(params.seed, done) if done else params.seed,
+            params.max_tokens - done,
+        )
+        part = replace(params, max_tokens=min(left, self.chunk_tokens or left), seed=seed)
+        span = await self.sample([*context, begun] if begun else context, part, pausable=True)
+        if span.finish == "length" and len(span.ids) == part.max_tokens < left:
             span = replace(span, finish=None)
         return self._joined(context, params, begun, span) if begun else span
 
     def pause(self) -> None:  # noqa: B027
-        """Nothing to do, as a chunk is short."""
+        """With chunks there is nothing to do, as they are short."""
 
     def update_weights(self, weights: Weights, version: int) -> None:
         assert self.scratch
@@ -129,7 +138,12 @@ class VllmEngine(ABC):
 
     @abstractmethod
     async def complete(
-        self, engine: int, prompt: Sequence[int], fields: dict[str, Any], images: Images | None
+        self,
+        engine: int,
+        prompt: Sequence[int],
+        fields: dict[str, Any],
+        images: Images | None,
+        pausable: bool,
     ) -> Completion: ...
 
     @abstractmethod
@@ -195,7 +209,9 @@ class VllmEngine(ABC):
 
     def _span(self, prompt: Sequence[int], found: Completion, params: SamplingParams) -> Span:
         ids = tuple(found.ids)
-        finish: Finish = "length" if found.finish_reason == "length" else "stop"
+        finish: Finish | None = None
+        if found.finish_reason:
+            finish = "length" if found.finish_reason == "length" else "stop"
         # vLLM can draw an id that only pads the embedding, which has no text and cannot be scored.
         # An image's placeholder without an image would fail the next request.
         processor, vocabulary = self.prompter.image_processor, self.prompter.vocabulary

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,26 @@ _request_numbers = count()
 _engines: dict[str, Any] = {}
 
 
+@dataclass(slots=True)
+class _Request:
+    result: asyncio.Future[Completion]
+    pausable: bool
+    prompt: Sequence[int] | None = None
+    ids: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+
+    def add(self, output: Any) -> None:
+        new, self.prompt = output.outputs[0], self.prompt or output.prompt_token_ids
+        for token, entry in zip(new.token_ids, new.logprobs or (), strict=True):
+            self.ids.append(token)
+            self.logprobs.append(entry[token].logprob)
+        if output.finished:
+            self.answer(new.finish_reason)
+
+    def answer(self, finish_reason: str | None) -> None:
+        self.result.set_result(Completion(self.ids, self.logprobs, finish_reason, self.prompt))
+
+
 class ColocatedEngine(VllmEngine):
     def __init__(self, model: str, prompter: Prompter, config: EngineConfig) -> None:
         super().__init__(prompter, config.vllm.longest(prompter.format.max_tokens))
@@ -42,23 +63,31 @@ class ColocatedEngine(VllmEngine):
                 )
             _engines[shape] = self._start(model, config)
         self.llm = _engines[shape]
-        self._unanswered: dict[str, asyncio.Future[Completion]] = {}
+        self._unanswered: dict[str, _Request] = {}
         self._driver: asyncio.Task[None] | None = None
 
     async def complete(
-        self, engine: int, prompt: Sequence[int], fields: dict[str, Any], images: Images | None
+        self,
+        engine: int,
+        prompt: Sequence[int],
+        fields: dict[str, Any],
+        images: Images | None,
+        pausable: bool,
     ) -> Completion:
         from vllm import SamplingParams
         from vllm.sampling_params import RequestOutputKind
 
         name = str(next(_request_numbers))
-        params = SamplingParams(**fields, output_kind=RequestOutputKind.FINAL_ONLY)
+        # An aborted request gives no output, so one that may be paused reports each token.
+        kind = RequestOutputKind.DELTA if pausable else RequestOutputKind.FINAL_ONLY
+        params = SamplingParams(**fields, output_kind=kind)
         tokens: dict[str, Any] = {"prompt_token_ids": list(prompt), "cache_salt": self.salt}
         if images:
             tokens["multi_modal_data"] = {"image": images.decoded()}
             tokens["mm_processor_kwargs"] = self.prompter.format.image_options
         self.llm.llm_engine.add_request(name, tokens, params)
-        self._unanswered[name] = result = asyncio.get_running_loop().create_future()
+        result = asyncio.get_running_loop().create_future()
+        self._unanswered[name] = _Request(result, pausable)
         if self._driver is None or self._driver.done():
             self._driver = asyncio.create_task(self._drive())
         try:
@@ -68,6 +97,13 @@ class ColocatedEngine(VllmEngine):
             raise
         finally:
             del self._unanswered[name]
+
+    def pause(self) -> None:
+        """Abort the requests of `resume`, and answer each with the tokens that it has."""
+        for name, request in self._unanswered.items():
+            if request.pausable and not request.result.done():
+                self.llm.llm_engine.abort_request([name])
+                request.answer(None)
 
     def load(self, model: str) -> None:
         self._reload(weights_path=on_disk(model))
@@ -124,16 +160,16 @@ class ColocatedEngine(VllmEngine):
     async def _drive(self) -> None:
         try:
             await asyncio.sleep(0)
-            while self._unanswered:
+            while any(not each.result.done() for each in self._unanswered.values()):
                 for output in self.llm.llm_engine.step():
-                    result = self._unanswered.get(output.request_id)
-                    if output.finished and result and not result.done():
-                        result.set_result(_completion(output.outputs[0], output.prompt_token_ids))
+                    request = self._unanswered.get(output.request_id)
+                    if request and not request.result.done():
+                        request.add(output)
                 await asyncio.sleep(0)
         except Exception as error:
-            for result in self._unanswered.values():
-                if not result.done():
-                    result.set_exception(error)
+            for request in self._unanswered.values():
+                if not request.result.done():
+                    request.result.set_exception(error)
 
 
 def _repack_head(model: Any) -> None:
@@ -141,9 +177,3 @@ def _repack_head(model: Any) -> None:
     for layer in model.modules():
         if type(layer).__name__ == "ParallelLMHead":
             layer.quant_method.process_weights_after_loading(layer)
-
-
-def _completion(output: Any, prompt: Sequence[int]) -> Completion:
-    pairs = zip(output.token_ids, output.logprobs, strict=True)
-    logprobs = [entry[token].logprob for token, entry in pairs]
-    return Completion(output.token_ids, logprobs, output.finish_reason, prompt)

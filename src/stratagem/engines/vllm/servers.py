@@ -1,5 +1,7 @@
 """The engine for one or more vLLM servers, which take new weights by their development routes."""
 
+import math
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +19,12 @@ from stratagem.engines.vllm.transfer import Transfer
 from stratagem.models.devices import VllmConfig
 from stratagem.models.hub import current_commit, on_disk, split_revision
 
+CHUNK_TOKENS = 128
+"""In asynchronous RL, the most tokens of one request, and so the longest wait for an update."""
+
+# The rest of a server's cache covers partly filled blocks, and uneven loads.
+_CACHE_SHARE = 0.8
+_CACHE_SIZE = re.compile(r'^vllm:cache_config_info\{.*\bkv_cache_size_tokens="(\d+)"', re.MULTILINE)
 _REQUESTS_AT_ONCE = 512
 # Enough for a dropped connection, and over long before a restarted server could answer.
 _RETRIES = 2
@@ -42,12 +50,20 @@ class ServerEngine(VllmEngine):
         listings = run_sync(all_of(server.models() for server in self.servers))
         bases = [next(m for m in models if not m.get("parent")) for models in listings]
         self.names = [base["id"] for base in bases]
+        self.chunk_tokens = CHUNK_TOKENS
+        sizes = run_sync(all_of(map(_read_cache_tokens, self.servers)))
+        self.cache_tokens = _CACHE_SHARE * min(sizes) * len(sizes) / ranks.size()
         self.adapter: str | None = None
         self._transfers: list[Transfer] = []
         super().__init__(prompter, min(base.get("max_model_len") or 2**31 for base in bases))
 
     async def complete(
-        self, engine: int, prompt: Sequence[int], fields: dict[str, Any], images: Images | None
+        self,
+        engine: int,
+        prompt: Sequence[int],
+        fields: dict[str, Any],
+        images: Images | None,
+        pausable: bool,
     ) -> Completion:
         server, model = self.servers[engine], self.adapter or self.names[engine]
         body: dict[str, Any] = {"model": model, "return_token_ids": True, "cache_salt": self.salt}
@@ -161,3 +177,12 @@ class ServerEngine(VllmEngine):
                 ) from None
 
         ranks.on_rank_zero(lambda: run_sync(all_of(map(post, self.servers))))
+
+
+async def _read_cache_tokens(server: Connection) -> float:
+    """Infinite if the server publishes no metrics. A data-parallel one has several caches."""
+    try:
+        metrics = str(await server.call("/metrics"))
+    except Refusal:
+        return math.inf
+    return sum(map(int, _CACHE_SIZE.findall(metrics))) or math.inf
