@@ -1,15 +1,21 @@
+import asyncio
 from collections import Counter
 from random import Random
 
 import pytest
 
 from stratagem.core.problem import Problem
+from stratagem.methods.e2c.dataset import Synthesizer
+from stratagem.methods.e2c.synthesis import SynthesisConfig
 from stratagem.methods.kinds import find_kinds, sort_into_kinds
+from stratagem.methods.writer import Writer
 from stratagem.teaching.curriculum import Curriculum, is_lesson
 from stratagem.teaching.guides import GuideChoice
 from stratagem.teaching.race import HEAT, KindRace, pick_fullest
-from stratagem.teaching.routes import gather_routes
+from stratagem.teaching.routes import Solved, gather_routes, generalize, plan_routes
 from stratagem.teaching.slips import has_slip
+from stratagem.verifiers import Grader
+from tests.support import Scripted, tiny_prompter
 
 
 def problems(texts):
@@ -134,16 +140,74 @@ def test_of_a_teachers_solutions_the_fullest_sound_ones_are_shown():
 
 
 def test_every_sound_route_to_a_problem_is_kept_and_kinds_take_turns():
-    a, b, c = (Problem(id=text, question=text, kind=text[0]) for text in ("x1", "x2", "y1"))
+    names = ("x1", "x2", "x3", "y1")
+    a, b, c, d = (Problem(id=text, question=text, answer="7", kind=text[0]) for text in names)
     records = [
         rollout("add", key=b.key, guide="none"),
         rollout("count", key=b.key, guide="examples"),
         rollout("guess", "wrong", key=b.key, guide="answers"),
         rollout("1 + 1 = 3", key=a.key, guide="none"),
+        rollout("count on", key=c.key),
     ]
-    assert [(each.id, each.solution) for each in gather_routes([a, b, c], records)] == [
-        ("x2", "add"),
-        ("y1", None),
-        ("x2", "count"),
-        ("x1", None),
+    choices = {"x": GuideChoice(guide="examples"), "y": GuideChoice(guide="answers")}
+    found = gather_routes(
+        [a, c, b, d], records, choices, tiny_prompter(answer_cue="It is:", answer_stop=".")
+    )
+    assert [(route, each.id, each.solution) for route, each in found] == [
+        ("x/none", "x2", "add"),
+        ("y/answers", "y1", "It is: 7."),
+        ("x/examples", "x2", "count"),
+        ("x/examples", "x3", "count on"),
     ]
+
+
+def test_a_route_whose_plans_the_writer_cannot_execute_gets_one_plan(tmp_path):
+    def reply(context, params):
+        asked = context[0].text
+        if params.role == "execution":
+            return f" Work it out.\n\\boxed{{{7 if 'easy' in asked else 8}}}"
+        return (
+            " Work it out."
+            if "easy" in asked
+            else f" Count on from {asked.rpartition('?')[0][-1]}."
+        )
+
+    sampler = Scripted(reply, tiny_prompter(4096, max_tokens=200))
+    store = Synthesizer(Writer(sampler, sampler.prompter, 0), None, Grader(), 0, tmp_path, 4)
+    solved = [
+        Solved(
+            route, Problem(id=route, question=f"{route} {n}?", answer="7", solution="\\boxed{7}")
+        )
+        for n in "abc"
+        for route in ("easy", "hard")
+    ]
+    attempts, shared = asyncio.run(plan_routes(solved, store, SynthesisConfig()))
+    assert shared == {"hard": "1. Count on from X."}
+    assert [(each["dropped"], each["plan"], each["execution"]) for each in attempts] == [
+        (None, "1. Work it out.", "1. Work it out.\n\\boxed{7}"),
+        (None, "1. Count on from X.", "\\boxed{7}"),
+    ] * 3
+    calls = len(sampler.calls)
+    assert asyncio.run(plan_routes(solved, store, SynthesisConfig())) == (attempts, shared)
+    assert len(sampler.calls) == calls
+
+
+@pytest.mark.parametrize(
+    ("plans", "common"),
+    [
+        (
+            ["1. Count the {0}.\n2. Add {1}, -{1}."] * 2 + ["1. Guess."],
+            "1. Count the X.\n2. Add X.",
+        ),
+        (["1. Divide {1} by 7.\n2. Add 1.\n3. Add 2."] * 3, "1. Divide X by 7.\n2. Add X."),
+        (["1. Count the legs.\n2. Use {1} * 2 = 8."] * 3, "1. Count the legs."),
+        ([""] * 3, ""),
+    ],
+)
+def test_a_routes_plan_holds_nothing_of_one_problem(plans, common):
+    problems = [("cows", 12), ("hens", 30), ("ants", 44)]
+    written = [
+        (Problem(id="", question="The legs of {1} {0}, by 7?".format(*each)), plan.format(*each))
+        for each, plan in zip(problems, plans, strict=True)
+    ]
+    assert generalize(written) == common

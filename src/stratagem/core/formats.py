@@ -21,7 +21,7 @@ CHANGED_DEFAULTS = {"keep": "last", "truncated_reward": 1.0, "cue_weight": 0.0}
 _ADDED_KEYS: Document = {
     **{"after": None, "gains": {}, "round_pcc": False, "scored": False},
     **{"tree": "problem", "reward": "agreement", "validation": 0},
-    **{"induce": False, "rollouts": False, "keep_solution": False},
+    **{"induce": False, "rollouts": False},
 }
 
 

@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import zip_longest
 
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed
+from stratagem.core.turns import take_turns
 from stratagem.data.audit import overlap_key
 
 FEWEST_TO_SPLIT = 48
@@ -44,5 +44,4 @@ def interleave_kinds(problems: Sequence[Problem], share: float = 1.0) -> list[Pr
     sizes, by_kind = Counter(problem.kind for problem in problems), defaultdict(list)
     for problem in sorted(problems, key=lambda each: derive_seed(each.question, each.choices)):
         by_kind[problem.kind if sizes[problem.kind] > 1 else None].append(problem)
-    turns = zip_longest(*(own[: int(share * len(own))] for own in by_kind.values()))
-    return [problem for turn in turns for problem in turn if problem]
+    return take_turns(own[: int(share * len(own))] for own in by_kind.values())

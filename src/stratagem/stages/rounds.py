@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice, zip_longest
 from random import Random
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
@@ -22,6 +21,7 @@ from stratagem.core.seeds import derive_seed
 from stratagem.core.tasks import all_of
 from stratagem.core.training import Metrics, TrainingSample
 from stratagem.core.trajectory import Span
+from stratagem.core.turns import take_turns
 from stratagem.methods.kinds import sort_into_kinds
 from stratagem.methods.plain import begin_chain
 from stratagem.methods.solutions import skip_thought, teach, teach_solution
@@ -240,9 +240,8 @@ class RoundsLoop(BudgetedLoop):
             pool = [*self._left_by_race.get(kind, ()), *self.earlier[kind]]
             if pool and self.curriculum.is_failing(kind):
                 pools.append(random.sample(pool, len(pool)))
-        turns = (lesson for turn in zip_longest(*pools) for lesson in turn if lesson)
         count = round(self.config.replay * self.config.batch)
-        return [each._replace(source="replayed") for each in islice(turns, count)]
+        return [each._replace(source="replayed") for each in take_turns(pools)[:count]]
 
     def _remember(self, records: Iterable[Metrics]) -> None:
         """Keep each kind's latest sampled lessons."""

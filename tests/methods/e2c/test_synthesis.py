@@ -44,20 +44,6 @@ def test_the_flawed_variant_keeps_the_first_solution():
     assert record["execution"].startswith("SECRET")
 
 
-@pytest.mark.parametrize(
-    ("execution", "kept"),
-    [
-        (GOOD["execution"], "1. Add them."),
-        (" Guess.\n\\boxed{17}", "SECRET"),
-        (" has" * 300, "SECRET"),
-    ],
-)
-def test_the_solution_can_stand_in_for_an_execution_that_fails(execution, kept):
-    record, _ = attempt(replies={"execution": execution}, keep_solution=True)
-    assert record["dropped"] is None
-    assert record["execution"].startswith(kept)
-
-
 def test_plans_alone_take_the_domains_prompt_or_ones_own():
     record, asked = attempt(mode="plans_only", distill_prompt="medical")
     assert (record["dropped"], record["execution"], list(asked)) == (None, "", ["plan"])

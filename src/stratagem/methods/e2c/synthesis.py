@@ -72,9 +72,6 @@ class SynthesisConfig(Config):
     """The most steps in a plan; 5 for `plans_only`."""
     max_words: int | None = Field(default=None, ge=1)
     """The most words in a step; 14 for `plans_only`."""
-    keep_solution: bool = False
-    """Where the new execution is wrong or strays, keep the solution in its place. Otherwise a small
-    writer leaves no example of the kinds whose method it cannot repeat from a plan."""
     min_adherence: float = Field(default=0.9, ge=0, le=1)
     """The least overlap of step titles between plan and execution."""
 
@@ -132,18 +129,13 @@ class Synthesis:
         self._check_plan()
         if mode == "plans_only":
             return
-        if mode == "causal":
-            try:
-                if self.writer:
-                    await self._execute(self.writer)
-                else:
-                    self.execution = given.execution
-                return await self._check_execution(self.config.min_adherence)
-            except _Dropped:
-                if not (self.config.keep_solution and self.solution):
-                    raise
-        self.execution = self.solution
-        await self._check_execution(0)
+        if mode == "summary":
+            self.execution = self.solution
+        elif self.writer:
+            await self._execute(self.writer)
+        else:
+            self.execution = given.execution
+        await self._check_execution(self.config.min_adherence if mode == "causal" else 0)
 
     async def _find_solution(self, writer: Writer) -> None:
         source = self.config.solutions
