@@ -86,3 +86,13 @@ def test_a_tie_between_models_that_differ_is_in_doubt():
     swapped = {"accuracy": solving(10)["accuracy"][::-1]}
     better, ours, _ = judge(swapped, solving(10), lambda: (solving(20), solving(10)))
     assert (better, len(ours["accuracy"])) == (True, 40)
+
+
+@pytest.mark.parametrize(("malformed", "chosen"), [(3, 1), (20, 0)])
+def test_of_checkpoints_that_have_learned_the_format_the_most_accurate_is_chosen(malformed, chosen):
+    early = {"well_formed": [1] * 64, "accuracy": [0] * 24 + [1] * 40}
+    late = {
+        "well_formed": [0] * malformed + [1] * (64 - malformed),
+        "accuracy": [0] * 20 + [1] * 44,
+    }
+    assert choose_checkpoint([early, late]) == chosen

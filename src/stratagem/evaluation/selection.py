@@ -18,11 +18,16 @@ CLEAR_LEAD = 2.5
 """What the watched problems settle alone. A stage that trails its start by this much stops."""
 
 _LOWER_IS_BETTER = ("loss",)
+_FORM, _LEARNED = "well_formed", 0.9
 
 
 def find_measure(first: Scores, second: Scores) -> str:
-    """The most important measure in which two models differ at all."""
+    """The most important measure in which two models differ at all. Between two that have both
+    learned a format, the few replies that miss it do not outweigh accuracy."""
     shared = [name for name in first if name in second]
+    if shared[1:] and shared[0] == _FORM:
+        forms = (average(each[_FORM]) or 0 for each in (first, second))
+        shared = shared[1:] if min(forms) >= _LEARNED else shared
     return next((n for n in shared if any(_differences(first, second, n))), shared[0])
 
 
