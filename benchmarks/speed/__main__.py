@@ -153,6 +153,49 @@ def staleness(work: Workload) -> Iterator[Row]:
         yield title, f"{own:,.0f} tokens/s", beside, f"{own / most:.2f}x"
 
 
+def shared(work: Workload) -> Iterator[Row]:
+    """A system message of 1,000 tokens, against none."""
+    sampled = replace(work, prompts=64, samples=1)
+    trained = replace(work, prompts=16, samples=4, tokens=64, stage='{"lora": {"rank": 16}}')
+    for title, contender, plain in [
+        ("Sampling 64 x 1 x 128", "ours:sampling", sampled),
+        ("Dense step 16 x 4 x up to 64 with LoRA", "ours:dense_step", trained),
+    ]:
+        own, other = (measure(contender, replace(plain, shared=words)) for words in (1000, 0))
+        slower, memory = own["seconds"] / other["seconds"], own["peak_gb"] - other["peak_gb"]
+        more = f"{slower:.2f}x the time, {memory:+.2f} GB"
+        yield f"{title}, after 1,000 shared tokens", cost(own), f"None, {cost(other)}", more
+
+
+def residency(work: Workload) -> Iterator[Row]:
+    """More rollouts than the cache holds, so that it is full and preempts throughout."""
+    work = replace(work, prompts=32, samples=4, tokens=192, engine='{"cache_gb": 0.5}')
+    own = measure("ours:sampling", work)
+    idle, weights = (own["total"][key] / work.repeats for key in ("idle_gb", "weights_gb"))
+    used, allowed = own["peak_gb"] - idle, weights + 0.5 * 2**30 / 1e9
+    figure = f"{used:.2f} GB above the idle process's {idle:.2f}"
+    title = "Sampling 32 x 4 x 192 in a cache of 0.5 GiB"
+    yield title, figure, f"Weights and cache, {allowed:.2f} GB", f"{used / allowed:.2f}x"
+
+
+def int8(work: Workload) -> Iterator[Row]:
+    work = replace(work, samples=8, tokens=64)
+    own = measure("ours:sampling", replace(work, engine='{"int8": true}'))["rate"]
+    other = measure("ours:sampling", replace(work, dtype="float32"))["rate"]
+    beside = f"fp32, {other:,.0f} tokens/s"
+    yield "Sampling 8 x 8 x 64 in 8 bits", f"{own:,.0f} tokens/s", beside, f"{own / other:.2f}x"
+
+
+def three_billion(work: Workload) -> Iterator[Row]:
+    model = "HuggingFaceTB/SmolLM3-3B"
+    work = replace(work, model=model, prompts=16, samples=1, tokens=64, repeats=1)
+    other = measure("peers:generate", replace(work, dtype="bfloat16"))
+    for name, engine in [("exact", "{}"), ("in 8 bits", '{"int8": true}')]:
+        own = measure("ours:sampling", replace(work, engine=engine))
+        ratio = f"{own['rate'] / other['rate']:.2f}x"
+        yield f"SmolLM3-3B 16 x 1 x 64, {name}", cost(own), f"`generate`, {cost(other)}", ratio
+
+
 def larger(work: Workload) -> Iterator[Row]:
     once = replace(work, samples=8, repeats=1)
     bigger = replace(once, model="HuggingFaceTB/SmolLM2-360M-Instruct", tokens=64)
@@ -216,8 +259,8 @@ def source(name: str, hub: str, difficulty: int) -> str:
     return chosen
 
 
-_TABLE = (start, sampling, limit, guided, evaluation, step, lora, staleness)
-_EXTRA = (vllm, generate_batch, larger, growth, demo, settings)
+_TABLE = (start, sampling, limit, guided, evaluation, step, lora, shared, residency, int8)
+_EXTRA = (staleness, three_billion, vllm, generate_batch, larger, growth, demo, settings)
 PARTS = {part.__name__: part for part in (*_TABLE, *_EXTRA)}
 
 

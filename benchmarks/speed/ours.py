@@ -3,13 +3,15 @@
 import asyncio
 import json
 import time
+from dataclasses import replace
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, Qwen2Config
 
-from benchmarks.speed.workload import TEMPERATURE, TOP_P, Workload, emit, report
+from benchmarks.speed.workload import TEMPERATURE, TOP_P, Workload, emit, peak_gb, report
 from stratagem import Problem, load_problems
 from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.seeds import derive_seed
@@ -24,6 +26,8 @@ from stratagem.methods.templaterl.rollout import GuidanceConfig, TemplateRL
 from stratagem.methods.writer import Writer
 from stratagem.models.devices import EngineConfig
 from stratagem.models.loading import load_model, load_prompter
+from stratagem.runs.engines import load_engine
+from stratagem.runs.origin import Origin
 from stratagem.stages.base import StageContext
 from stratagem.stages.rl_loop import RLConfig, RLLoop
 from stratagem.trainer.logprob_model import LogprobModel
@@ -31,7 +35,8 @@ from stratagem.verifiers import Grader
 
 
 def engine_for(work: Workload) -> EngineConfig:
-    return EngineConfig.model_validate({"device": "cpu", "dtype": work.dtype})
+    keys = {"device": "cpu", "dtype": work.dtype} | json.loads(work.engine)
+    return EngineConfig.model_validate(keys)
 
 
 def prompter_for(work: Workload) -> Prompter:
@@ -41,7 +46,9 @@ def prompter_for(work: Workload) -> Prompter:
 
 
 def problems_for(work: Workload, batch: int = 0) -> list[Problem]:
-    return load_problems(work.data)[batch * work.prompts : (batch + 1) * work.prompts]
+    problems = load_problems(work.data)[batch * work.prompts : (batch + 1) * work.prompts]
+    system = " ".join(islice(cycle(["think", "well", "and", "be", "brief"]), work.shared))
+    return [replace(problem, system=system or None) for problem in problems]
 
 
 def prompt_ids(work: Workload) -> list[list[int]]:
@@ -53,18 +60,21 @@ def sampling(work: Workload, guided: bool = False) -> None:
     """Every sequence runs to the cap, as the peers' do, so that all do the same work."""
     prompter, engine = prompter_for(work), engine_for(work)
     prompter.eos_ids = frozenset()
-    sampler = EmbeddedEngine(load_model(work.model, engine), prompter, engine)
+    idle = peak_gb()
+    sampler: Any = load_engine(Origin(work.model), prompter, engine, seed=0).engine
+    weights = sum(each.nbytes for each in sampler.model.parameters()) / 1e9
     writer = Writer(sampler, prompter, TEMPERATURE, TOP_P)
     method = _guided(writer, work.tokens) if guided else Plain(writer)
     problems = problems_for(work)
 
-    async def rollouts(repeat: int) -> dict[str, int]:
+    async def rollouts(repeat: int) -> dict[str, float]:
         before, samples = sampler.decoder.computed_tokens, range(work.samples)
         seeds = [(p, n, derive_seed(repeat, p.id, n)) for p in problems for n in samples]
         written = await asyncio.gather(*(method.rollout(*each) for each in seeds))
         sampler.release()
         tokens = sum(trajectory.sampled_tokens for trajectory in written)
-        return {"tokens": tokens, "computed": sampler.decoder.computed_tokens - before}
+        computed = sampler.decoder.computed_tokens - before
+        return {"tokens": tokens, "computed": computed, "idle_gb": idle, "weights_gb": weights}
 
     report(lambda repeat: asyncio.run(rollouts(repeat)), work.repeats)
 
@@ -112,7 +122,8 @@ def step(work: Workload, reward: Any = "answer") -> None:
     model = load_model(work.model, engine, None if config.lora.rank else torch.float32)
     with Grader() as grader:
         setup = StageContext(prompter_for(work), grader, engine, Path(), seed=0)
-        loop = _InOrder(model, load_problems(work.data), config, setup, Plain)
+        problems = [each for n in range(work.repeats) for each in problems_for(work, n)]
+        loop = _InOrder(model, problems, config, setup, Plain)
         for number in range(1, work.repeats + 1):
             started = time.perf_counter()
             metrics, _ = loop.step(loop.batch(number), number, config.lr)
@@ -121,6 +132,7 @@ def step(work: Workload, reward: Any = "answer") -> None:
                 {"seconds": time.perf_counter() - started, "no_signal": metrics["no_signal"]}
                 | {"tokens": tokens["sampled"], "trained": tokens["trained"]}
                 | {"sampling": phases["sample"], "sync": phases["sync"]}
+                | {"update": phases["update"]}
             )
 
 

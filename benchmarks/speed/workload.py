@@ -42,6 +42,10 @@ class Workload:
     """A peer's settings, by their name in `PEER_SETTINGS`; the first by default."""
     stage: str = "{}"
     """More keys for our RL stage, as JSON."""
+    engine: str = "{}"
+    """More keys for our engine, as JSON."""
+    shared: int = 0
+    """The words of a system message that all problems share; each is a token."""
 
 
 def peer_settings(peer: str, work: Workload) -> dict[str, Any]:
@@ -57,7 +61,10 @@ def report(run: Callable[[int], dict[str, Any]], repeats: int) -> None:
         emit({"seconds": time.perf_counter() - started} | figures)
 
 
-def emit(figures: dict[str, Any]) -> None:
+def peak_gb() -> float:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    gigabytes = peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
-    print("RESULT", json.dumps(figures | {"peak_gb": gigabytes}), flush=True)
+    return peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+
+
+def emit(figures: dict[str, Any]) -> None:
+    print("RESULT", json.dumps(figures | {"peak_gb": peak_gb()}), flush=True)
