@@ -42,12 +42,18 @@ ENV = os.environ | {
     "VLLM_SERVER_DEV_MODE": "1",
     "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True",
 }
+# The second step's rollouts, which are begun first, are still unfinished when the first step ends.
 UNEVEN = """
 from stratagem import Method
 
 class Uneven(Method):
+    first = None
+
     async def rollout(self, problem, index, seed):
-        return await self.writer.step(self.writer.start(problem), seed, max_tokens=2 + seed % 9)
+        self.first = self.first or problem.id
+        tokens, opening = 80 if problem.id == self.first else 2, "I count to 50: 1, 2, 3, 4,"
+        begun = self.writer.start(problem)
+        return await self.writer.step(begun, seed, prompt=opening, max_tokens=tokens)
 """
 
 
@@ -174,14 +180,16 @@ def test_a_server_tells_the_size_of_its_cache(server):
 
 def test_inside_the_process_an_update_pauses_whole_requests(tmp_path):
     (tmp_path / "uneven.py").write_text(UNEVEN)
-    recipe = write_recipe(tmp_path, {}, staleness=1, steps=4, method="uneven:Uneven")
+    recipe = write_recipe(tmp_path, {}, staleness=1, steps=2, method="uneven:Uneven")
     command = [PYTHON, "-m", "stratagem", "run", recipe, "--out", "run"]
-    subprocess.run(command, cwd=tmp_path, env=ENV, check=True)
-    steps = list(Journal(tmp_path / "run" / "rl" / "metrics.jsonl"))
-    assert [step["staleness"]["max"] for step in steps] == [0, 1, 1, 1]
-    assert steps[0]["logprob_gap"] < LARGEST_GAP
-    # A rollout that was paused has tokens of both versions.
-    assert any(0 < step["staleness"]["mean"] < 1 for step in steps)
+    subprocess.run([*command, "--set", "prompt.max_tokens=120"], cwd=tmp_path, env=ENV, check=True)
+    first, second = Journal(tmp_path / "run" / "rl" / "metrics.jsonl")
+    assert first["logprob_gap"] < LARGEST_GAP
+    # Rollouts that were paused have tokens of both versions, and none is sampled twice.
+    assert 0 < second["staleness"]["mean"] < 1
+    rollouts = Journal(tmp_path / "run" / "rl" / "trajectories.jsonl")
+    written = sum(len(each["spans"][-1]["ids"]) for each in rollouts)
+    assert first["tokens"]["sampled"] + second["tokens"]["sampled"] == written
 
 
 def test_an_engine_inside_the_process_follows_the_changing_weights(tmp_path):
