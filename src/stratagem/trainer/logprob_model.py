@@ -101,7 +101,7 @@ class LogprobModel:
             yield from self._lockstep_packs(samples)
             return
         others = []
-        for length, members in group_by_stem(samples, self._budget // 2):
+        for length, members in group_by_stem(samples, -(-self._budget // 2)):
             # A stem goes forward twice, which a single micro-batch would not repay.
             if not length or len(self.packs(members)) == 1:
                 others += members
