@@ -6,26 +6,12 @@ from experiments.views import Budgets, Row, View
 def table(view: View | Budgets) -> str:
     if isinstance(view, Budgets):
         return _markdown(_by_budget(view))
-    return "\n\n".join(map(_markdown, [_by_arm(view), *([_by_kind(view)] if view.by_kind else [])]))
+    return _markdown(_by_arm(view))
 
 
 def _markdown(cells: list[list[str]]) -> str:
     header, *lines = cells
     return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *lines))
-
-
-def _by_kind(view: View) -> list[list[str]]:
-    shares: dict[str, dict[str, str]] = {}
-    for row in view.all_rows():
-        for kind, own in row["by_kind"].items():
-            shares.setdefault(kind, {})[row["arm"]] = f"{own['accuracy']:.0%}"
-    rows = view.rows()
-    return [
-        ["Kind", *(f"`{row['arm']}`" for row in rows)],
-        *([f"`{kind}`", *(own[row["arm"]] for row in rows)] for kind, own in shares.items()),
-        ["Tokens a problem", *(f"{row['tokens_per_problem']:.0f}" for row in rows)],
-        ["Cut off", *(f"{row['truncated']:.0%}" for row in rows)],
-    ]
 
 
 def _by_arm(view: View) -> list[list[str]]:

@@ -17,15 +17,11 @@ class View(NamedTuple):
     arms: tuple[str, ...]
     tokens: str = ""
     """`sampled` or `trained`, to show those tokens of each arm."""
-    by_kind: bool = False
-    """Compare on the first source only, and give every source's kinds in a second table."""
 
     def rows(self) -> list[Row]:
-        rows = self.all_rows()
-        return [row for row in rows if not self.by_kind or row["data"] == rows[0]["data"]]
-
-    def all_rows(self) -> list[Row]:
-        return _rows(self.grid, self.arms)
+        """Those of the first source."""
+        rows = _rows(self.grid, self.arms)
+        return [row for row in rows if row["data"] == rows[0]["data"]]
 
 
 class Budgets(NamedTuple):
@@ -52,8 +48,8 @@ _GUIDANCE = (
 _PLANS = ("solutions-sft", "grpo", "plans-sft", "weight-2", "plans")
 
 VIEWS: dict[str, View | Budgets] = {
-    "guidance": View("guidance", ("grpo",), _GUIDANCE, by_kind=True),
-    "plans": View("explore", ("grpo", "plans-sft"), _PLANS, tokens="sampled", by_kind=True),
+    "guidance": View("guidance", ("grpo",), _GUIDANCE),
+    "plans": View("explore", ("grpo", "plans-sft"), _PLANS, tokens="sampled"),
     "strategies": Budgets("strategies", "sft", ("chains/greedy", "chains/self-consistency@32")),
     "gsm8k": Budgets("gsm8k", "untrained", ("test/greedy", "test/self-consistency@4")),
     "adaptation": View(
