@@ -40,8 +40,8 @@ class SynthesisStage(Stage, SynthesisConfig):
     problems: int = Field(default=50_000, ge=1)
     """How many of them are tried, chosen at random."""
     rollouts: bool = False
-    """Distil the verified rollouts of an earlier race and rounds: for a problem that was solved in
-    several ways, each of them. Where the writer cannot execute its plans, a way gets one plan."""
+    """Distil the verified rollouts of an earlier race and rounds: for a problem that was solved by
+    several routes, each of them. A route whose plans the writer cannot execute gets one plan."""
 
     def needs(self, made: Set[Artifact]) -> Needs:
         graded = self.mode != "plans_only" or self.solutions == "sampled"

@@ -20,7 +20,9 @@ from stratagem.teaching.curriculum import is_lesson
 from stratagem.teaching.guides import GuideChoice, bare_answer
 
 _TRIED = 10
-_MOST, _MOST_STEPS = 0.75, 5
+# A word that more than this share of the problems hold belongs to their kind.
+_COMMON = 0.75
+_MOST_STEPS = 5
 _WORD = re.compile(r"\d+(?:[.:]\d+)*|[^\W\d]+")
 _BLANK = "X"
 _BLANKS = re.compile(rf"-?\b{_BLANK}\b(?:[\s,]+-?{_BLANK}\b)*")
@@ -108,7 +110,7 @@ def generalize(plans: Sequence[tuple[Problem, str]]) -> str:
         def blank(found: re.Match[str]) -> str:
             word = found[0].casefold()
             is_own = word[0].isdigit() or word in asked
-            return _BLANK if is_own and counts[word] <= _MOST * len(plans) else found[0]
+            return _BLANK if is_own and counts[word] <= _COMMON * len(plans) else found[0]
 
         steps = (step for step in parse_steps(plan) if not gives_result(step, problem))
         blanked = (_BLANKS.sub(_BLANK, _WORD.sub(blank, step)) for step in steps)

@@ -93,10 +93,8 @@ class VllmEngine(ABC):
     ) -> Span:
         """Sample on, until a pause or a chunk's end. Weights change only between calls."""
         done = len(begun.ids) if begun else 0
-        seed, left = (
-            derive_seed(params.seed, done) if done else params.seed,
-            params.max_tokens - done,
-        )
+        seed = derive_seed(params.seed, done) if done else params.seed
+        left = params.max_tokens - done
         part = replace(params, max_tokens=min(left, self.chunk_tokens or left), seed=seed)
         span = await self.sample([*context, begun] if begun else context, part, pausable=True)
         if span.finish == "length" and len(span.ids) == part.max_tokens < left:
