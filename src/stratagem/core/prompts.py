@@ -4,14 +4,13 @@ import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import takewhile
-from operator import eq
 from typing import TYPE_CHECKING, Any, Self
 
 from stratagem.core.cues import CueWriter
 from stratagem.core.problem import Problem
 from stratagem.core.prompt_format import PromptFormat, has_own_form
 from stratagem.core.renderer import Renderer, TokenRenderer
+from stratagem.core.sequences import common_length
 from stratagem.core.tools import to_messages
 from stratagem.core.trajectory import Messages, Span, Trajectory, context_ids
 from stratagem.core.wording import request
@@ -114,7 +113,7 @@ class Prompter(CueWriter):
         """Find the tokens before the question, such as a system message or worked examples. The
         embedded engine then stores them once for all problems."""
         other = self.prompt(replace(problem, question="\N{OBJECT REPLACEMENT CHARACTER}")).ids
-        length = sum(1 for _ in takewhile(bool, map(eq, prompt.ids[:-1], other)))
+        length = common_length(prompt.ids[:-1], other)
         return replace(prompt, common_length=length) if 2 * length > len(prompt.ids) else prompt
 
     def chat(self, messages: Messages, images: Sequence[str | bytes] = ()) -> Span:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from stratagem.core.problem import Problem
 from stratagem.core.seeds import derive_seed
-from stratagem.core.turns import take_turns
+from stratagem.core.sequences import take_turns
 from stratagem.data.audit import overlap_key
 
 FEWEST_TO_SPLIT = 48

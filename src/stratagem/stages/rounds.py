@@ -18,10 +18,10 @@ from stratagem.core.problem import Problem
 from stratagem.core.progress import Stopwatch
 from stratagem.core.prompts import PromptFormat
 from stratagem.core.seeds import derive_seed
+from stratagem.core.sequences import take_turns
 from stratagem.core.tasks import all_of
 from stratagem.core.training import Metrics, TrainingSample
 from stratagem.core.trajectory import Span
-from stratagem.core.turns import take_turns
 from stratagem.methods.kinds import sort_into_kinds
 from stratagem.methods.plain import begin_chain
 from stratagem.methods.solutions import skip_thought, teach, teach_solution

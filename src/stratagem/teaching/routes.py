@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from stratagem.core.problem import Problem
 from stratagem.core.prompts import Prompter
-from stratagem.core.turns import take_turns
+from stratagem.core.sequences import take_turns
 from stratagem.core.worklog import Record
 from stratagem.methods.e2c.dataset import Synthesizer
 from stratagem.methods.e2c.steps import numbered, parse_steps

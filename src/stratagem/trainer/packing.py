@@ -7,9 +7,10 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from stratagem.core.sequences import common_length
 from stratagem.core.training import TrainingSample
 from stratagem.models.vision import is_vlm, language_model, text_inputs
-from stratagem.trainer.stem import Stem, common_length
+from stratagem.trainer.stem import Stem
 from stratagem.trainer.tree_attention import TreeAttention
 
 

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stratagem.core.sequences import common_length
 from stratagem.core.training import TrainingSample
 from stratagem.models.attention import Layer
 from stratagem.trainer.tree_attention import TreeAttention
@@ -101,8 +102,3 @@ def group_by_stem(
             groups.append((own, [sample]))
     yield from (group for group in groups if group[1][1:])
     yield 0, [members[0] for _, members in groups if not members[1:]]
-
-
-def common_length(first: Sequence[int], second: Sequence[int]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((at for at, (a, b) in pairs if a != b), min(len(first), len(second)))

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from stratagem.core.sequences import common_length
+
 
 @dataclass(eq=False, slots=True)
 class _Node:
@@ -73,8 +75,7 @@ class PrefixCache:
         while at < len(ids) and (node := children.get(ids[at])):
             wanted = ids[at : at + len(node.ids)]
             if wanted != node.ids:
-                pairs = enumerate(zip(wanted, node.ids, strict=False))
-                path.append((node, next((n for n, (a, b) in pairs if a != b), len(wanted))))
+                path.append((node, common_length(wanted, node.ids)))
                 break
             path.append((node, len(wanted)))
             at, children = at + len(wanted), node.children
