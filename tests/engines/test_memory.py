@@ -11,6 +11,9 @@ from stratagem.engines.embedded.kv_cache import KVCache
 from stratagem.engines.embedded.runner import Frozen
 from stratagem.models import main_memory
 from stratagem.models.devices import EngineConfig, out_of_memory_explained
+from stratagem.models.loading import load_model
+from stratagem.runs.engines import load_engine
+from stratagem.runs.origin import Origin
 from tests.support import asking, injected, sample, sampler_for, tiny_model, tiny_prompter, together
 
 GIB = 2**30
@@ -73,9 +76,40 @@ def test_in_8_bits_a_huge_token_does_not_blur_the_others(dtype):
 def test_an_engine_in_8_bits_stays_near_the_exact_one_and_changes_no_weight():
     model, prompt = tiny_model(), [injected(*range(10, 30))]
     before = [each.clone() for each in model.parameters()]
-    rough = EmbeddedEngine(model, tiny_prompter(), EngineConfig(), Frozen(int8=True, mapped=True))
+    rough = EmbeddedEngine(
+        model, tiny_prompter(), EngineConfig(), Frozen(int8=True, mapped=model.dtype)
+    )
     [found], [exact] = (
         together(sample(each, prompt, 1, 0, temperature=0)) for each in (rough, sampler_for(model))
     )
     assert 0 < abs(found.logprobs[0] - exact.logprobs[0]) < 0.1
     assert all(map(torch.equal, before, model.parameters()))
+
+
+@pytest.mark.skipif(not main_memory.can_page_out(), reason="It needs glibc.")
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "gemma2", "stablelm"])
+def test_a_frozen_model_computes_in_fp32_from_the_stored_bfloat16(architecture, tmp_path):
+    tiny_model(architecture).bfloat16().save_pretrained(tmp_path)
+    config, prompt = EngineConfig(device="cpu", dtype="float32"), [injected(*range(10, 30))]
+    loaded = load_engine(Origin(str(tmp_path)), tiny_prompter(), config, seed=0)
+    [found], [exact] = (
+        together(sample(each, prompt, 8, 0))
+        for each in (loaded.engine, sampler_for(load_model(str(tmp_path), config)))
+    )
+    assert loaded.model.model.layers[0].mlp.up_proj.weight.dtype == torch.bfloat16
+    assert found.ids == exact.ids
+    assert found.logprobs == pytest.approx(exact.logprobs, abs=1e-5)
+
+
+@pytest.mark.skipif(not main_memory.can_page_out(), reason="It needs glibc.")
+def test_a_growing_cache_reuses_its_pages_and_keeps_its_rows():
+    cache = KVCache(3, 4, 64, torch.float32, torch.device("cpu"))
+    cache.resize((8, 80), 0)
+    cache.fill(2, [states := torch.randn(3, 2, 4, 80, 64)])
+    pages = [layer.data_ptr() for layer in cache.layers]
+    cache.resize((8, 96), 3)
+    assert [layer.data_ptr() for layer in cache.layers[1:]] == pages[:-1]
+    assert torch.equal(cache.read(2, 0, 80), states)
+    assert not cache.read(2, 80, 96).any()
+    cache.resize((4, 80), 3)
+    assert all(layer.untyped_storage().nbytes() <= 2 * layer.nbytes for layer in cache.layers)

@@ -7,7 +7,9 @@ import pytest
 import torch
 
 from stratagem.core.training import TrainingSample
-from stratagem.trainer import tree_attention
+from stratagem.models import logits
+from stratagem.trainer import accumulation, tree_attention
+from stratagem.trainer.head import Head
 from stratagem.trainer.losses import LossInputs, kl_penalty, ppo_clip_loss
 from tests.support import FAST, GENERAL, injected, tiny_model
 from tests.trainer.batches import (
@@ -226,3 +228,41 @@ def test_in_bfloat16_the_first_ratio_is_exactly_one_and_the_gap_is_logged():
     metrics = trainer.train_step([rows_of(rollouts())], 1e-3)
     assert metrics["clip_fraction"] == metrics["capped_fraction"] == 0
     assert 1e-4 < metrics["logprob_gap"] < 0.1
+
+
+@pytest.mark.parametrize("branched", [False, True])
+@pytest.mark.parametrize("architecture", ["llama", "gemma3_text"])
+def test_long_rows_in_bfloat16_attend_in_chunks_with_the_same_gradient(
+    architecture, branched, monkeypatch
+):
+    stem = injected(*range(5, 105))
+    branches = [replace(each, spans=(stem, *each.spans[1:3])) for each in rollouts(architecture)]
+    rows = rows_of(branches if branched else rollouts(architecture))
+    whole = gradient(rows, architecture, dtype=torch.bfloat16)
+    monkeypatch.setattr(tree_attention, "_SMALL", 100)
+    monkeypatch.setattr(tree_attention, "_QUERIES_AT_ONCE", 7)
+    assert 0 < relative_error(gradient(rows, architecture, dtype=torch.bfloat16), whole) < 0.03
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_gradients_that_are_summed_in_blocks_are_the_plain_ones(tied, monkeypatch):
+    monkeypatch.setattr(logits, "_CACHED_LOGITS", 2000)
+    monkeypatch.setattr(accumulation, "_HEAD_ROWS_AT_ONCE", 100)
+    monkeypatch.setattr(accumulation, "_WIDENED_AT_ONCE", 100)
+    plain, model = (tiny_model(tie_word_embeddings=tied) for _ in range(2))
+    trainer = trainer_for(model, micro_batch_tokens=70)
+    trainer.backward(trainer.prepare(rows_of(rollouts())))
+    expected = gradient_of(formula(plain, rollouts(), "constant"), plain)
+    assert relative_error(master_gradient(trainer), expected) < CLOSE
+
+
+def test_a_very_unlikely_target_keeps_its_log_probability_and_its_gradient():
+    model = tiny_model()
+    hidden = (torch.randn(1, 32) * 40).requires_grad_()
+    expected = model.lm_head(hidden)[0].log_softmax(-1)
+    token = int(expected.argmin())
+    [(_, found)] = Head(model, 420).logprobs(hidden, [0], [token], [1.0])
+    assert found.item() == pytest.approx(expected[token].item(), rel=1e-5)
+    assert found.item() < -100
+    gradients = [torch.autograd.grad(each, hidden)[0] for each in (found.sum(), expected[token])]
+    assert relative_error(*gradients) < CLOSE

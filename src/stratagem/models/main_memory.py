@@ -89,15 +89,28 @@ def return_freed_memory() -> None:
         libc.malloc_trim(0)
 
 
-def allocate_apart(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """An empty tensor outside the heap. One that is regrown often would leave holes there."""
+def allocate_apart(
+    shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, room: int = 1
+) -> Tensor:
+    """An empty tensor outside a CPU's heap, where one that comes and goes would leave holes. It
+    can `regrow` to `room` times its size; pages that are never touched take no memory."""
     size = prod(shape) * dtype.itemsize
-    if size < _LEAST_MAPPED or not _glibc():
-        return torch.empty(shape, dtype=dtype)
-    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    if device.type != "cpu" or size < _LEAST_MAPPED or not _glibc():
+        return torch.empty(shape, dtype=dtype, device=device)
+    pages = mmap.mmap(-1, room * size, flags=mmap.MAP_PRIVATE)
     with suppress(OSError):
         pages.madvise(mmap.MADV_HUGEPAGE)
-    return torch.frombuffer(pages, dtype=dtype).view(shape)
+    return torch.frombuffer(pages, dtype=dtype)[: prod(shape)].view(shape)
+
+
+def regrow(spare: Tensor | None, shape: tuple[int, ...]) -> Tensor | None:
+    """An empty tensor in the pages of one that is no longer needed, if it fills them and fits.
+    Faulting in new pages takes several times as long as filling them."""
+    if spare is None:
+        return None
+    storage = spare.untyped_storage()
+    fits = spare.nbytes <= prod(shape) * spare.itemsize <= storage.nbytes()
+    return spare.new_empty(0).set_(storage, 0, shape) if fits else None
 
 
 def can_page_out() -> bool:

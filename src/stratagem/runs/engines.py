@@ -16,6 +16,7 @@ from stratagem.core.tasks import run_sync
 from stratagem.engines.embedded import EmbeddedEngine
 from stratagem.engines.embedded.int8 import has_int8
 from stratagem.engines.embedded.runner import Frozen
+from stratagem.engines.embedded.widening import use_stored_weights
 from stratagem.engines.endpoint import EndpointEngine
 from stratagem.engines.vllm import VllmEngine, open_vllm
 from stratagem.models.devices import (
@@ -34,7 +35,7 @@ from stratagem.models.loading import (
     stored_dtype,
     weights_fingerprint,
 )
-from stratagem.models.main_memory import can_page_out, require_free
+from stratagem.models.main_memory import can_page_out, require_free, return_freed_memory
 from stratagem.runs.memory import HELPER_SHARE, estimate_held_bytes, fit_cache, parameters
 from stratagem.runs.origin import Origin, find_origin
 from stratagem.stages.base import LoadedModel
@@ -99,17 +100,20 @@ def _fit_cpu(name: str, config: EngineConfig, verified: bool) -> tuple[EngineCon
     if config.torch_device().type != "cpu":
         return config, Frozen()
     size, stored = parameters(empty_model(name, config)), stored_dtype(name, config)
-    if is_large := 2 * size > copy_limit():
+    if 2 * size > copy_limit():
         is_narrow = config.dtype == "auto" and stored == torch.bfloat16
         config = config.but(
             dtype="bfloat16" if is_narrow else config.dtype, cache_gb=config.cache_gb or 1.0
         )
     wanted = verified and size >= _LEAST_FOR_INT8 if config.int8 is None else config.int8
     int8, dtype = wanted and has_int8(), config.torch_dtype()
-    mapped = is_large and stored == dtype and not adapter_base(name) and can_page_out()
-    fix = "Close other programs, or choose a smaller model."
-    require_free(size * (1 if int8 and mapped else dtype.itemsize), f"The model '{name}'", fix)
-    return config, Frozen(int8, mapped)
+    is_widened = (stored, dtype) == (torch.bfloat16, torch.float32)
+    mapped = (stored == dtype or is_widened) and not adapter_base(name) and can_page_out()
+    width = 1 if int8 and mapped and not is_widened else dtype.itemsize
+    require_free(
+        size * width, f"The model '{name}'", "Close other programs, or choose a smaller model."
+    )
+    return config, Frozen(int8, stored if mapped else None)
 
 
 def load_engine(
@@ -153,6 +157,9 @@ def load_engine(
     if config.sampler == "embedded":
         config, frozen = _fit_cpu(name, config, verified)
         identify(model := load_model(name, config), config.torch_dtype())
+        if frozen.mapped not in (None, config.torch_dtype()):
+            use_stored_weights(model, read_model(name, config))
+            return_freed_memory()
         conditions |= {"dtype": "int8"} if frozen.int8 else {}
         embedded = EmbeddedEngine(model, prompter, config, frozen)
         return LoadedModel(name, embedded, prompter, conditions, concurrency, model=model)

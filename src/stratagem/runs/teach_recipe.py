@@ -16,7 +16,7 @@ Table = dict[str, Any]
 
 _FEWEST_HELD_OUT, _MOST_HELD_OUT_TEST = 96, 300
 _TOKENS_A_TRY, _MOST_RETRIES = 200, 4
-_RACE_SHARE, _GRPO_SHARE = 0.25, 0.15
+_RACE_SHARE, _MOST_RACE_SHARE, _GRPO_SHARE = 0.25, 2 / 3, 0.15
 # Below this, GRPO's share buys under ten steps, which move a model at random.
 _LEAST_TOKENS_FOR_GRPO = 300_000
 _SEEDS_A_KIND = 28
@@ -25,6 +25,7 @@ _PLANS = 8
 
 def write_recipe(task: Task, problems: int, tokens: int, has_test: bool) -> Table:
     race: Table = {"kind": "race", "tokens": math.ceil(_RACE_SHARE * tokens)}
+    race["limit"] = math.ceil(_MOST_RACE_SHARE * tokens)
     rounds: Table = {"kind": "rounds", "tokens": tokens}
     rounds["anchors"] = min(tokens // 1000, RoundsStage().anchors)
     # A fresh problem gives a lesson for far fewer tokens than a retry, while there are any.

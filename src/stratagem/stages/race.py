@@ -2,8 +2,9 @@
 
 import gc
 import logging
+import math
 import shutil
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -69,6 +70,7 @@ _ANSWERS_SHOWN = 4
 _ASKED_FOR_EACH_EXAMPLE = 2
 _MOST_TUNED_ON = 16
 _HOPELESS = 0.05
+_ALL = len(BUILT_IN)
 
 
 class RaceStage(Stage):
@@ -86,7 +88,9 @@ class RaceStage(Stage):
     problems: int = Field(default=36, ge=HEAT)
     """The most problems of a kind that a guide answers."""
     tokens: int | None = Field(default=None, ge=1)
-    """No further heat begins once this many tokens have been sampled."""
+    """Once every guide has run, no further heat begins after this many sampled tokens."""
+    limit: int | None = Field(default=None, ge=1)
+    """No heat but the first begins after this many, even if some guides have not run."""
     file: str | None = None
     """Take the guides from this file in place of a race."""
 
@@ -155,30 +159,33 @@ class _Race:
         ]
         try:
             self._enter_first(races)
-            if len(self.config.guides) > 1:
-                self._run_heats(races)
+            for most in self._plan_heats(races) if len(self.config.guides) > 1 else ():
+                self._heat(races, most)
+                if self.config.limit and self.tokens >= self.config.limit:
+                    break
         finally:
             self._unload_student()
         return GuideFile(
             kinds={race.name: self._choose(race, typical.get(race.name, ())) for race in races}
         )
 
-    def _run_heats(self, races: Sequence[KindRace]) -> None:
-        self._heat(races)
+    def _plan_heats(self, races: Sequence[KindRace]) -> Iterator[int]:
+        """Enter each heat's guides, and yield how many of a kind may stay in after it."""
+        yield _ALL
         for race in races:
             if not race.is_perfect and "none" not in race.guides:
                 self._enter(race, "none")
-        self._heat(races), self._heat(races)
+        yield from (_ALL, _ALL)
         unsolved = [race for race in races if race.accuracy(race.leader) < SOLVED]
         self._ask_for_simpler([race for race in races if race.accuracy(race.leader) < WEAK])
         for race in unsolved:
             self._enter_cheap_guides(race)
             self._enter(race, "tuned", examples=self._gather_examples(race))
-        self._heat(races)
+        yield _ALL
         self._enter_own_examples(unsolved)
-        self._heat(races, most=3)
-        while self.tokens < (self.config.tokens or self.tokens + 1) and self._heat(races, most=2):
-            pass
+        yield 3
+        while self.tokens < (self.config.tokens or math.inf) and any(r.entries() for r in races):
+            yield 2
 
     def _enter(self, race: KindRace, guide: str, **keys: Any) -> None:
         if guide in self.config.guides and all(keys.values()):
@@ -275,11 +282,11 @@ class _Race:
             if reply and not problem.tools and self.context.grader.grade(problem, reply).correct
         )
 
-    def _heat(self, races: Sequence[KindRace], most: int = len(BUILT_IN)) -> bool:
-        """Run a heat and keep the `most` best guides. False if none is left. It is stored whole."""
+    def _heat(self, races: Sequence[KindRace], most: int) -> None:
+        """Run a heat and keep the `most` best guides. It is stored whole."""
         by_name = {race.name: race for race in races}
         if not (entries := [entry for race in races for entry in race.entries()]):
-            return False
+            return
         choices = [by_name[each.kind].guides[each.guide] for each in entries]
         posed = [(each.problem.key, verification(each.problem)) for each in entries]
         key = fingerprint(self.context.weights, self.context.prompter.format, choices, posed)
@@ -293,7 +300,6 @@ class _Race:
             self.tokens += record["tokens"]
         for race in races:
             race.drop_losers(most)
-        return True
 
     def _gather_examples(self, race: KindRace) -> tuple[WorkedExample, ...]:
         """All worked solutions of a kind: the user's, and then the teacher's."""

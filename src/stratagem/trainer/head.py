@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from stratagem.core.errors import StratagemError
+from stratagem.models.logits import row_blocks, scale_logits
 
 
 def logits_at_once(device: torch.device) -> int:
@@ -56,25 +57,35 @@ class Head:
 
 
 class _PickedLogSoftmax(torch.autograd.Function):
-    """log_softmax(logits / temperature)[rows, tokens] in fp32. Its gradient is made in place,
-    where autograd would make three more tensors as large as the logits."""
+    """log_softmax(logits / temperature)[rows, tokens] in fp32. Its gradient overwrites the logits,
+    where autograd would make four more tensors of their size."""
 
     @staticmethod
     def forward(ctx: Any, *inputs: Tensor) -> Tensor:
         logits, temperature, rows, tokens = inputs
-        logprobs = logits.to(torch.float32, copy=True).div_(temperature).log_softmax(-1)
-        ctx.kept, ctx.dtype = [logprobs, temperature, rows, tokens], logits.dtype
-        return logprobs[rows, tokens]
+        ctx.kept = logits.detach(), temperature, rows, tokens
+        likeliest = torch.cat(
+            [_softmax(logits[own], temperature[own]).amax(-1) for own in row_blocks(logits)]
+        )
+        below = logits[rows, tokens].float() - logits.amax(-1)[rows]
+        return below / temperature[rows, 0] + likeliest.log()[rows]
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        logprobs, temperature, rows, tokens = ctx.kept
+        logits, temperature, rows, tokens = ctx.kept
         del ctx.kept
         scaled = grads[0] / temperature[rows, 0]
-        totals = scaled.new_zeros(len(logprobs)).index_put_((rows,), scaled, accumulate=True)
-        grad = logprobs.exp_().mul_(-totals[:, None])
-        grad.index_put_((rows, tokens), scaled, accumulate=True)
-        return grad.to(ctx.dtype), None, None, None
+        totals = scaled.new_zeros(len(logits)).index_put_((rows,), scaled, accumulate=True)
+        for own in row_blocks(logits):
+            grad = _softmax(logits[own], temperature[own]).mul_(-totals[own, None])
+            inside = (rows >= own.start) & (rows < own.stop)
+            picked = rows[inside] - own.start, tokens[inside]
+            logits[own] = grad.index_put_(picked, scaled[inside], accumulate=True)
+        return logits, None, None, None
+
+
+def _softmax(logits: Tensor, temperature: Tensor) -> Tensor:
+    return scale_logits(logits, temperature).softmax(-1)
 
 
 @torch.no_grad()

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 from stratagem.core import ranks
 from stratagem.core.errors import StratagemError
 from stratagem.models.stochastic_rounding import add_rounding_noise_
+from stratagem.trainer.accumulation import accumulate_in_masters
 from stratagem.trainer.config import TrainConfig
 from stratagem.trainer.sharding import is_sharded, unsharded
 
@@ -37,7 +37,7 @@ class Optimizer:
         self.max_grad_norm = config.max_grad_norm
         self.masters: dict[str, Tensor] = {}
         self.updates = self._failures = 0
-        self._cast: list[tuple[Tensor, Tensor]] = []
+        master_of: dict[Tensor, Tensor] = {}
         for name, parameter in model.named_parameters():
             master = parameter
             if parameter.is_floating_point() and not is_sharded(parameter):
@@ -50,8 +50,9 @@ class Optimizer:
                         master.to_local() if is_sharded(master) else master, name, ranks.rank()
                     )
             if master is not parameter:
-                parameter.register_post_accumulate_grad_hook(partial(_add_in_fp32, master))
-                self._cast += [(parameter, master)] if dtype != torch.float32 else []
+                master_of[parameter] = master
+        accumulate_in_masters(model, master_of)
+        self._cast = list(master_of.items()) if dtype != torch.float32 else []
         matrices = [master for master in self.masters.values() if master.ndim > 1]
         others = [master for master in self.masters.values() if master.ndim <= 1]
         groups: list[dict[str, Any]] = [{"params": matrices}, {"params": others, "weight_decay": 0}]
@@ -112,11 +113,3 @@ class Optimizer:
             )
         if failed:
             logger.warning("The gradient was not finite, so this update was skipped.")
-
-
-def _add_in_fp32(master: Tensor, parameter: Any) -> None:
-    if master.grad is None:
-        master.grad = parameter.grad.float()
-    else:
-        master.grad += parameter.grad
-    parameter.grad = None

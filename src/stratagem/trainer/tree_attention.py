@@ -14,14 +14,16 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
+from torch.utils.checkpoint import checkpoint
 
 from stratagem.models.attention import Layer, additive_mask, score_dtype
 
 # Up to this many scores a head, plain products beat the CPU's fused kernel. Past it a path goes
 # alone to the fused kernel, which does not keep its scores for the backward pass.
 _SMALL = 256 * 512
-# Without AMX, that kernel takes 3 to 7 times as long as plain products in bfloat16.
-_SLOWER_IN_BFLOAT16 = 4
+# In bfloat16 that kernel took up to 7 times as long without AMX. So plain products are taken for
+# this many queries at a time, and taken again for the backward pass.
+_QUERIES_AT_ONCE = 128
 _LEAST_FILL = 0.7
 _SHORTEST_STEM = 96
 # cuDNN builds a plan for each new shape, and every pack has new ones.
@@ -97,21 +99,27 @@ class _Block(ABC):
         """Inputs are [tokens, heads, head size]. Returns [paths * width, heads, head size]."""
         query = _by_path(query, self.queries)
         key, value = _by_path(key, self.keys), _by_path(value, self.keys)
-        most = _SMALL * (_SLOWER_IN_BFLOAT16 if dtype == torch.bfloat16 else 1)
-        small = query.is_cpu and self.queries.shape[1] * self.keys.shape[1] <= most
+        small = query.is_cpu and self.queries.shape[1] * self.keys.shape[1] <= _SMALL
         if small or layer.softcap is not None:
-            output = self._plain(layer, query.to(dtype), key.to(dtype), value.to(dtype))
+            inputs = query.to(dtype), key.to(dtype), value.to(dtype)
+            output = _plain(layer, *inputs, self._mask(layer.window, dtype))
+        elif query.is_cpu and dtype == torch.bfloat16:
+            output = self._chunked(layer, query, key, value)
         else:
             with sdpa_kernel(_KERNELS):
                 output = self._fused(layer, query, key, value)
         return output.to(query.dtype).transpose(1, 2).flatten(0, 1)
 
-    def _plain(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        paths, key_heads, length, size = key.shape
-        scores = query.reshape(paths, key_heads, -1, size) @ key.transpose(2, 3)
-        by_head = scores.view(*query.shape[:3], length)
-        probs = layer.probabilities(by_head, self._mask(layer.window, query.dtype))
-        return (probs.view_as(scores) @ value).view(query.shape)
+    def _chunked(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """A chunk of queries meets only the keys up to its last query's own."""
+        mask, outputs = self._mask(layer.window, query.dtype), []
+        for at in range(0, query.shape[2], _QUERIES_AT_ONCE):
+            own = slice(at, at + _QUERIES_AT_ONCE)
+            last = self.queries[:, own].amax(1, keepdim=True)
+            end = int((self.keys == last).int().argmax(1).max()) + 1
+            inputs = query[:, :, own], key[:, :, :end], value[:, :, :end], mask[:, :, own, :end]
+            outputs.append(checkpoint(_plain, layer, *inputs, use_reentrant=False))
+        return torch.cat(outputs, 2)
 
     def _fused(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         paths, heads, width, _ = query.shape
@@ -175,6 +183,13 @@ class _Bundle(_Block):
             of_keys[torch.searchsorted(keys, keys.new_tensor(path))] = positions
             rows.append(positions[start:, None] - of_keys)
         return torch.cat(rows)[None]
+
+
+def _plain(layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+    paths, key_heads, length, size = key.shape
+    scores = query.reshape(paths, key_heads, -1, size) @ key.transpose(2, 3)
+    probs = layer.probabilities(scores.view(*query.shape[:3], length), mask)
+    return (probs.view_as(scores) @ value).view(query.shape)
 
 
 def _by_path(tokens: Tensor, index: Tensor) -> Tensor:

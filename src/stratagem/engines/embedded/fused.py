@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from stratagem.engines.embedded.widening import WideningLinear
 from stratagem.models.main_memory import page_out
 
 _TYPICAL_ROWS = 64
@@ -83,6 +84,7 @@ class PackedLinear(nn.Module):
         return outputs
 
     def _pack(self, weight: Tensor) -> Any:
+        weight = weight.to(_input_dtype(self.sources[0]))
         return torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
 
     def _multiply(self, inputs: Tensor, weight: Any, bias: Tensor | None) -> Tensor:
@@ -129,7 +131,8 @@ def prepack(model: Any, kind: type[PackedLinear] = PackedLinear) -> list[PackedL
     last, dtype = [None, None, None], model.dtype
 
     def packable(module: Any) -> bool:
-        return type(_base(module)) is nn.Linear and module.weight.dtype == dtype
+        layer = type(_base(module))
+        return layer is WideningLinear or (layer is nn.Linear and module.weight.dtype == dtype)
 
     def replace_within(parent: Any) -> None:
         qkv = [getattr(parent, name, None) for name in _QKV]
@@ -166,7 +169,7 @@ def _as_swiglu(mlp: Any, linears: list[Any]) -> _SwiGlu | None:
         return None
     # Large inputs too, which would meet a clamp.
     inputs = torch.arange(2.0 * linears[0].in_features).sin().view(1, 2, -1)
-    inputs = (inputs * torch.tensor([[1.0], [30.0]])).to(linears[0].weight.dtype)
+    inputs = (inputs * torch.tensor([[1.0], [30.0]])).to(_input_dtype(linears[0]))
     with suppress(RuntimeError, TypeError, AttributeError):
         expected, found = mlp(inputs).float(), fused(inputs).float()
         tolerance = 1e-4 if inputs.dtype == torch.float32 else 0.03
@@ -181,6 +184,10 @@ def _as_swiglu(mlp: Any, linears: list[Any]) -> _SwiGlu | None:
 def _base(layer: Any) -> Any:
     """The frozen layer under a LoRA adapter, or else the layer itself."""
     return getattr(layer, "base_layer", layer)
+
+
+def _input_dtype(layer: Any) -> torch.dtype:
+    return torch.float32 if isinstance(_base(layer), WideningLinear) else layer.weight.dtype
 
 
 def _factors(layer: Any) -> tuple[Tensor, Tensor]:

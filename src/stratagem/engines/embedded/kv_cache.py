@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from stratagem.models.main_memory import allocate_apart, require_free
+from stratagem.models.main_memory import allocate_apart, regrow, require_free, return_freed_memory
 
 _CHECKED_GROWTH = 2**24
 
@@ -60,16 +60,21 @@ class KVCache:
         rows, length = shape
         kept, more = min(length, self.length), rows * length - self.rows * self.length
         if self.device.type == "cpu" and more * self.token_bytes > _CHECKED_GROWTH:
+            return_freed_memory()
             fix = "Close other programs, or lower engine.cache_gb. The same command resumes."
             require_free(more * self.token_bytes, "To grow, the KV cache", fix)
         self.version += 1
+        sizes, spare = (2, rows, self.heads, length, self.head_size), None
         for index in range(len(self.layers)):
-            new = self._empty(2, rows, self.heads, length)
+            # A layer takes over the pages that the one before it has left, if they suit.
+            new, spare = regrow(spare, sizes), None
+            if new is None:
+                new = allocate_apart(sizes, self.dtype, self.device, room=2)
             new[:, :live, :, :kept] = self.layers[index][:, :live, :, :kept]
             # Masked entries still meet a weight of 0, so they have to be finite.
             new[:, :live, :, kept:] = 0
             new[:, live:] = 0
-            self.layers[index] = new
+            self.layers[index], spare = new, self.layers[index]
         self.rows, self.length = shape
 
     def fill(self, row: int, pieces: Sequence[Tensor]) -> None:
@@ -100,6 +105,4 @@ class KVCache:
         self.version += 1
 
     def _empty(self, *sizes: int) -> Tensor:
-        if self.device.type == "cpu":
-            return allocate_apart((*sizes, self.head_size), self.dtype)
-        return torch.empty(*sizes, self.head_size, dtype=self.dtype, device=self.device)
+        return allocate_apart((*sizes, self.head_size), self.dtype, self.device)

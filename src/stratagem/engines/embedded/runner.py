@@ -19,8 +19,8 @@ class Frozen(NamedTuple):
     """What the engine may do with a model that nothing else uses."""
 
     int8: bool = False
-    mapped: bool = False
-    """The weights are mapped from their file, and so can leave memory once they are packed."""
+    mapped: torch.dtype | None = None
+    """Weights of this dtype are mapped from their file, and leave memory once they are packed."""
 
 
 class Runner:
@@ -44,7 +44,7 @@ class Runner:
             kind = Int8Linear if frozen.int8 else PackedLinear
             self._packed = prepack(self.model, kind)
         for layer in self._packed:
-            layer.pages_out = frozen.mapped
+            layer.pages_out = layer.weight.dtype == frozen.mapped
         self.graph_runner = CUDAGraphRunner(self._logits) if model.device.type == "cuda" else None
 
     def refresh(self) -> None:

@@ -9,10 +9,9 @@ from torch import Tensor
 
 from stratagem.core.errors import StratagemError
 from stratagem.engines.embedded.request import Request
+from stratagem.models.logits import row_blocks, scale_logits
 
 _BLOCK = 256
-# A CPU makes its several passes over the logits twice as fast if they stay in its cache.
-_CACHED_LOGITS = 2**21
 # Colder than this, logits overflow, and one request would fail its whole batch.
 _COLDEST = 1e-6
 
@@ -20,32 +19,29 @@ _COLDEST = 1e-6
 def choose_tokens(logits: Tensor, requests: Sequence[Request]) -> None:
     """Sample a token for each request from `logits` [requests, vocabulary], and append it.
     Log-probabilities are in fp32, and before top-p."""
-    rows = max(_CACHED_LOGITS // logits.shape[1], 1) if logits.is_cpu else len(requests)
-    for at in range(0, len(requests), rows):
-        _choose(logits[at : at + rows], requests[at : at + rows])
+    for rows in row_blocks(logits):
+        _choose(logits[rows], requests[rows])
 
 
 def _choose(logits: Tensor, requests: Sequence[Request]) -> None:
     params = [request.params for request in requests]
-    scaled = logits.to(torch.float32, copy=True)
-    if any(each.temperature not in (0, 1) for each in params):
-        temperatures = scaled.new_tensor([each.temperature or 1.0 for each in params])
-        scaled /= temperatures[:, None].clamp(min=_COLDEST)
+    temperatures = [[max(each.temperature or 1.0, _COLDEST)] for each in params]
+    scaled = scale_logits(logits, torch.tensor(temperatures, device=logits.device))
     probs = scaled.softmax(-1)
 
     if all(each.temperature == 0 for each in params):
-        tokens = scaled.argmax(-1)
+        tokens = _argmax(scaled)
     else:
         seeds = np.array([each.seed % 2**64 for each in params], dtype=np.uint64)
         steps = np.array([len(request.ids) for request in requests], dtype=np.uint64)
         top_p = scaled.new_tensor([each.top_p if each.temperature else 1.0 for each in params])
         tokens = draw_nucleus(probs, top_p, _mix(_mix(seeds) + steps))
         if greedy := [row for row, each in enumerate(params) if each.temperature == 0]:
-            tokens[greedy] = scaled[greedy].argmax(-1)
+            tokens[greedy] = _argmax(scaled[greedy])
 
     logprobs = probs.gather(1, tokens[:, None])[:, 0].log()
     log_normaliser = scaled.gather(1, tokens[:, None])[:, 0] - logprobs
-    entropies = (log_normaliser - scaled.mul_(probs).nansum(-1)).clamp_(min=0)
+    entropies = (log_normaliser - scaled.mul_(probs).sum(-1)).clamp_(min=0)
     if not logprobs.isfinite().all():
         raise StratagemError(
             "The model gave logits that are not finite. Its weights may be damaged; if not, set "
@@ -54,6 +50,11 @@ def _choose(logits: Tensor, requests: Sequence[Request]) -> None:
     rows = zip(requests, tokens.tolist(), logprobs.tolist(), entropies.tolist(), strict=True)
     for request, token, logprob, entropy in rows:
         request.accept(token, logprob, entropy)
+
+
+def _argmax(rows: Tensor) -> Tensor:
+    # NumPy's is vectorised, and over ten times as fast as torch's on a CPU.
+    return torch.from_numpy(rows.numpy().argmax(-1)) if rows.is_cpu else rows.argmax(-1)
 
 
 def draw_nucleus(probs: Tensor, top_p: Tensor, keys: np.ndarray) -> Tensor:
