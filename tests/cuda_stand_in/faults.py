@@ -8,7 +8,7 @@ from stratagem.engines.embedded import token_sampling as choose
 from stratagem.engines.embedded.cuda_graphs import CUDAGraphRunner
 from stratagem.engines.embedded.runner import Runner
 from stratagem.models import attention, stochastic_rounding, vision
-from stratagem.trainer import optimizer
+from stratagem.trainer import accumulation, optimizer
 from stratagem.trainer.head import Head
 
 
@@ -31,7 +31,7 @@ _EDITS = {
         "in distinct], device=device)\n    token",
         "in distinct])\n    token",
     ),
-    "gradient hook": (optimizer._add_in_fp32, "grad.float()", "grad.float().cpu()"),
+    "gradient hook": (accumulation._move_gradient, "total += part", "total += part.cpu()"),
     "step count": (optimizer.Optimizer.tensors, ", device=master.device", ""),
     "generator": (
         stochastic_rounding.add_rounding_noise_,

@@ -18,7 +18,7 @@ CAUGHT = {
     "random numbers": ("rl", MIXED, "_invert"),
     "numpy": ("rl", "can't convert cuda:0 device type tensor to numpy", "_invert"),
     "temperatures": ("sft", MIXED, "_picked"),
-    "gradient hook": ("sft", MIXED, "_add_in_fp32"),
+    "gradient hook": ("sft", MIXED, "_move_gradient"),
     "generator": ("bfloat16", "Expected a generator on the device", "add_rounding_noise_"),
     "pixels": ("image", MIXED, "_encoded"),
 }
@@ -115,7 +115,8 @@ def test_the_trainer_takes_fused_attention_both_masked_and_lower_right(finished)
     assert 0 < calls["LOWER_RIGHT"] < calls["scaled_dot_product_attention"]
     assert calls["masked_fill_"] > 0
     # Only the parity check at load time takes plain attention, in the one layer.
-    assert calls["softmax"] == 1
+    over_the_vocabulary = calls["clamp_"]
+    assert calls["softmax"] - over_the_vocabulary == 1
 
 
 @pytest.mark.parametrize("name", ["rl", "lora", "image"])

@@ -293,3 +293,12 @@ def test_labels_have_no_working_to_plan(sayer, tmp_path, option):
     rows = [{"text": f"Ada has {n} pears.", "label": ["few", "many"][n > 9]} for n in range(20)]
     with pytest.raises(StratagemError, match=f"--{option} needs a task"):
         stratagem.teach(sayer, rows, tmp_path, **{option: True})
+
+
+def test_a_small_budget_ends_the_race_before_every_guide_has_run(follower, tmp_path):
+    keys = {k: v for k, v in SMALL.items() if not k.startswith("stages.rl.")}
+    given = {"test": TEST, "examples": EXAMPLES, "tokens": 30, "overrides": keys}
+    summary = stratagem.teach(follower, ROWS, tmp_path, **given)
+    assert len(list(Journal(tmp_path / "race/heats.jsonl"))) == 1
+    assert guides(summary)["apples"] == "examples"
+    assert summary["stages"]["rounds"]["trained_tokens"]

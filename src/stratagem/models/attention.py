@@ -6,6 +6,7 @@ the only layer that mixes tokens, so it is the only one that they replace.
 
 import copy
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Protocol
@@ -45,6 +46,15 @@ def eval_view(model: Any) -> Any:
 def accept_layouts(model: Any) -> None:
     """Switch `model`'s text side to custom attention. Its calls then take `layout=`."""
     model.config.get_text_config()._attn_implementation = _IMPLEMENTATION
+
+
+def run_layers(model: Any, ids: Sequence[int], positions: Sequence[int], layout: Layout) -> Tensor:
+    """The last hidden states [tokens, hidden size] of a model that accepts layouts."""
+    inputs = torch.tensor([[list(ids)], [list(positions)]], device=model.device)
+    output = model.base_model(
+        input_ids=inputs[0], position_ids=inputs[1], use_cache=False, layout=layout
+    )
+    return output.last_hidden_state[0]
 
 
 def has_key_biases(model: Any) -> bool:

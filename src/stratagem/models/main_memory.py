@@ -108,9 +108,8 @@ def regrow(spare: Tensor | None, shape: tuple[int, ...]) -> Tensor | None:
     Faulting in new pages takes several times as long as filling them."""
     if spare is None:
         return None
-    storage = spare.untyped_storage()
-    fits = spare.nbytes <= prod(shape) * spare.itemsize <= storage.nbytes()
-    return spare.new_empty(0).set_(storage, 0, shape) if fits else None
+    fits = spare.nbytes <= prod(shape) * spare.itemsize <= spare.untyped_storage().nbytes()
+    return spare.as_strided((prod(shape),), (1,)).view(shape) if fits else None
 
 
 def can_page_out() -> bool:

@@ -50,7 +50,7 @@ class Lookahead:
     Requests from outside a group go straight to the engine."""
 
     def __init__(self, engine: TrainingEngine) -> None:
-        self.engine = engine
+        self.engine, self._cache_tokens = engine, engine.cache_tokens
         self.discarded_tokens = 0
         """Sampled ahead for requests that the method did not make again."""
         self._spans: dict[Place, dict[str, Span]] = {}
@@ -105,7 +105,7 @@ class Lookahead:
         for its first request, so that they queue behind it and never run alone."""
         self._running, self._idle, self._busy = asyncio.Event(), asyncio.Event(), 0
         self._idle.set()
-        self._admission = Admission(self.engine.cache_tokens)
+        self._admission = Admission(self._cache_tokens)
         if at_once:
             self._running.set()
         tasks = [

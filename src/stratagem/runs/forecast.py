@@ -13,7 +13,7 @@ from stratagem.models.loading import empty_model
 from stratagem.models.main_memory import require_free
 from stratagem.runs.datasets import Datasets
 from stratagem.runs.disk import DiskUse, estimate_disk_use, find_disk_peaks, gigabytes
-from stratagem.runs.memory import Estimate, estimate, estimate_helper_bytes, parameters, room
+from stratagem.runs.memory import Estimate, estimate, estimate_helper_bytes, own_weights_bytes, room
 from stratagem.runs.origin import Origin, find_origin
 from stratagem.runs.recipe import Recipe
 from stratagem.stages.base import Needs
@@ -136,8 +136,8 @@ class Forecast:
         helpers = estimate_helper_bytes(needs.helpers, engine, capacity)
         if origin.endpoint:
             return Estimate(helpers=helpers)
-        if needs.scores and engine.sampler == "vllm":
-            helpers += parameters(self._model(origin.weights)) * engine.torch_dtype().itemsize
+        if engine.sampler == "vllm":
+            helpers += own_weights_bytes(self._model(origin.weights), engine, needs.scores)
         return estimate(
             self._model(origin.weights),
             training,

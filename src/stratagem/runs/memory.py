@@ -146,15 +146,18 @@ def fit_cache(engine: EngineConfig, held: float) -> EngineConfig:
 def estimate_held_bytes(
     weights: str, engine: EngineConfig, helpers: Iterable[str | None] = (), scores: bool = False
 ) -> float:
-    """What a GPU holds beside the cache of a model that is not being trained. With vLLM, it
-    holds our own copy of the model only if that `scores`."""
+    """What a GPU holds beside the cache of a model that is not being trained."""
     device = engine.torch_device()
     if device.type != "cuda":
         return 0
-    own = 0 if engine.sampler == "vllm" and not scores else parameters(empty_model(weights, engine))
-    return own * engine.torch_dtype().itemsize + estimate_helper_bytes(
-        helpers, engine, device_bytes(device)
-    )
+    own = own_weights_bytes(empty_model(weights, engine), engine, scores)
+    return own + estimate_helper_bytes(helpers, engine, device_bytes(device))
+
+
+def own_weights_bytes(model: Any, engine: EngineConfig, scores: bool) -> int:
+    """Our copy of a frozen model on the device. Beside vLLM it is there only if it `scores`."""
+    is_there = scores or engine.sampler != "vllm"
+    return parameters(model) * engine.torch_dtype().itemsize * is_there
 
 
 def estimate_helper_bytes(

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from stratagem.core.sequences import common_length
 from stratagem.core.training import TrainingSample
+from stratagem.models.attention import run_layers
 from stratagem.models.vision import is_vlm, language_model, text_inputs
 from stratagem.trainer.stem import Stem
 from stratagem.trainer.tree_attention import TreeAttention
@@ -78,14 +79,10 @@ class TreePack:
         self._positions += range(shared, len(sample.input_ids))
 
     def hidden_states(self, model: Any) -> Tensor:
-        ids, positions = torch.tensor([[self._ids], [self._positions]], device=model.device)
         paths = [[place + self._skipped for place in path] for path in self.paths]
         tree = TreeAttention(paths, self._shared, model)
         layout = self.stem.before(tree) if self.stem else tree
-        output = model.base_model(
-            input_ids=ids, position_ids=positions, use_cache=False, layout=layout
-        )
-        return output.last_hidden_state[0]
+        return run_layers(model, self._ids, self._positions, layout)
 
     def _shared_length(self, sample: TrainingSample) -> int:
         if not self.samples:

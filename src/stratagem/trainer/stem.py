@@ -14,7 +14,7 @@ from torch import Tensor
 
 from stratagem.core.sequences import common_length
 from stratagem.core.training import TrainingSample
-from stratagem.models.attention import Layer
+from stratagem.models.attention import Layer, run_layers
 from stratagem.trainer.tree_attention import TreeAttention
 
 
@@ -56,10 +56,7 @@ class Stem:
         tree = TreeAttention([range(places.stop)], [places.start], self._model)
         layout, ids = self.before(tree, places.start), self.ids[places.start : places.stop]
         layout.new = found = dict[int, Tensor]()
-        inputs = torch.tensor([[list(ids)], [list(places)]], device=self._model.device)
-        self._model.base_model(
-            input_ids=inputs[0], position_ids=inputs[1], use_cache=False, layout=layout
-        )
+        run_layers(self._model, ids, places, layout)
         # Gradient checkpointing runs the layers again.
         layout.new = None
         return found

@@ -66,7 +66,9 @@ class PackedLinear(nn.Module):
         lora = None
         if any(_base(source) is not source for source in self.sources):
             downs, ups = zip(*map(_factors, self.sources), strict=True)
-            lora = torch.cat(downs).T, torch.block_diag(*ups)[self.rows].T
+            # Before the first update an adapter adds nothing, and would cost a quarter of a pass.
+            if any(up.any() for up in ups):
+                lora = torch.cat(downs).T, torch.block_diag(*ups)[self.rows].T
         packed = self._pack(weight)
         for source in self.sources if self.pages_out else ():
             page_out(source.weight)

@@ -4,6 +4,7 @@ import math
 import re
 import shutil
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -51,11 +52,14 @@ class ServerEngine(VllmEngine):
         bases = [next(m for m in models if not m.get("parent")) for models in listings]
         self.names = [base["id"] for base in bases]
         self.chunk_tokens = CHUNK_TOKENS
-        sizes = run_sync(all_of(map(_read_cache_tokens, self.servers)))
-        self.cache_tokens = _CACHE_SHARE * min(sizes) * len(sizes) / ranks.size()
         self.adapter: str | None = None
         self._transfers: list[Transfer] = []
         super().__init__(prompter, min(base.get("max_model_len") or 2**31 for base in bases))
+
+    @cached_property
+    def cache_tokens(self) -> float:  # type: ignore[override]
+        sizes = run_sync(all_of(map(_read_cache_tokens, self.servers)))
+        return _CACHE_SHARE * min(sizes) * len(sizes) / ranks.size()
 
     async def complete(
         self,
