@@ -17,6 +17,7 @@ from typing import Any
 from benchmarks.speed.workload import PEER_SETTINGS, Workload
 from stratagem import StratagemError, load_problems
 from stratagem.core.files import Journal
+from stratagem.models.devices import EngineConfig, dtype_name
 
 Row = tuple[str, str, str, str]
 """The work, Stratagem's figure, what it is held against, and the ratio."""
@@ -111,20 +112,28 @@ def _step_work(work: Workload) -> Workload:
 
 
 def step(work: Workload) -> Iterator[Row]:
-    work, tried = _step_work(work), list(PEER_SETTINGS["trl_step"])
-    # In bfloat16 the larger micro-batch is faster and the smaller is leaner. TRL gets both.
-    tried = tried[:1] if work.dtype == "float32" else tried
-    runs = [measure("peers:trl_step", replace(work, settings=name)) for name in tried]
-    trl = {key: min(run[key] for run in runs) for key in ("seconds", "peak_gb")}
-    for contender, rewards in [("ours:step", "real rewards"), ("ours:dense_step", "dense rewards")]:
-        own = measure(contender, work)
-        yield (
-            f"GRPO step 4 x 8 x up to 128, {rewards} ({own['no_signal']:.0%} of groups skipped)",
-            cost(own),
-            f"TRL, {cost(trl)}",
-            f"{trl['seconds'] / own['seconds']:.2f}x, "
-            f"in {own['peak_gb'] / trl['peak_gb']:.0%} of the memory",
-        )
+    """Our trained weights are fp32, whatever we compute in. TRL's may be bfloat16 too."""
+    work, (lean, fast, exact) = _step_work(work), PEER_SETTINGS["trl_step"]
+    peers = {"TRL with fp32 weights": [exact]}
+    if work.dtype != "float32":
+        # The larger micro-batch is faster and the smaller is leaner. TRL gets both.
+        peers["TRL with bfloat16 weights"] = [lean, fast]
+    recomputed = replace(work, stage='{"gradient_checkpointing": true}')
+    for name, tried in peers.items():
+        runs = [measure("peers:trl_step", replace(work, settings=each)) for each in tried]
+        trl = {key: min(run[key] for run in runs) for key in ("seconds", "peak_gb")}
+        for title, own in [
+            ("real rewards", measure("ours:step", work)),
+            ("dense rewards", measure("ours:dense_step", work)),
+            ("dense rewards, gradient checkpointing", measure("ours:dense_step", recomputed)),
+        ]:
+            yield (
+                f"GRPO step 4 x 8 x up to 128, {title} ({own['no_signal']:.0%} of groups skipped)",
+                cost(own),
+                f"{name}, {cost(trl)}",
+                f"{trl['seconds'] / own['seconds']:.2f}x, "
+                f"in {own['peak_gb'] / trl['peak_gb']:.0%} of the memory",
+            )
 
 
 def lora(work: Workload) -> Iterator[Row]:
@@ -271,7 +280,8 @@ def main() -> None:
     parser.add_argument("--dtype", choices=["auto", "bfloat16", "float32"], default="auto")
     parser.add_argument("--model", default=Workload.model)
     options = parser.parse_args()
-    work = Workload(source("gsm8k", "gsm8k", 7), options.dtype, options.repeats, options.model)
+    dtype = dtype_name(EngineConfig(device="cpu", dtype=options.dtype).torch_dtype())
+    work = Workload(source("gsm8k", "gsm8k", 7), dtype, options.repeats, options.model)
     print("| Work | Stratagem | Beside | Ratio |\n|---|---|---|---|")
     for name in options.only:
         for row in PARTS[name](work):

@@ -27,6 +27,7 @@ from stratagem.methods.writer import Writer
 from stratagem.models.devices import EngineConfig
 from stratagem.models.loading import load_model, load_prompter
 from stratagem.runs.engines import load_engine
+from stratagem.runs.memory import parameters
 from stratagem.runs.origin import Origin
 from stratagem.stages.base import StageContext
 from stratagem.stages.rl_loop import RLConfig, RLLoop
@@ -62,7 +63,7 @@ def sampling(work: Workload, guided: bool = False) -> None:
     prompter.eos_ids = frozenset()
     idle = peak_gb()
     sampler: Any = load_engine(Origin(work.model), prompter, engine, seed=0).engine
-    weights = sum(each.nbytes for each in sampler.model.parameters()) / 1e9
+    weights = parameters(sampler.model) * engine.torch_dtype().itemsize / 1e9
     writer = Writer(sampler, prompter, TEMPERATURE, TOP_P)
     method = _guided(writer, work.tokens) if guided else Plain(writer)
     problems = problems_for(work)

@@ -5,7 +5,7 @@ import os
 import subprocess
 import tempfile
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -93,7 +93,8 @@ def trl_step(work: Workload) -> None:
     from trl import GRPOConfig, GRPOTrainer
 
     prompter, grader = prompter_for(work), Grader()
-    micro_batch = peer_settings("trl_step", work)["rows"]
+    settings = peer_settings("trl_step", work)
+    micro_batch, fp32_weights = settings["rows"], settings.get("fp32_weights", False)
     problems = [problem for n in range(work.repeats) for problem in problems_for(work, n)]
     rows = [{"prompt": prompter.messages(problem), "gold": problem.answer} for problem in problems]
 
@@ -119,12 +120,12 @@ def trl_step(work: Workload) -> None:
             gradient_checkpointing=False,
             shuffle_dataset=False,
             use_cpu=True,
-            bf16=False,
+            bf16=fp32_weights and work.dtype == "bfloat16",
             save_strategy="no",
             report_to="none",
         )
         GRPOTrainer(
-            model=_model(work),
+            model=_model(replace(work, dtype="float32") if fp32_weights else work),
             reward_funcs=answer,
             args=config,
             train_dataset=Dataset.from_list(rows),

@@ -25,6 +25,7 @@ PEER_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
     "trl_step": {
         "micro-batches of 2": {"rows": 2},
         "micro-batches of 8": {"rows": 8},
+        "micro-batches of 2, fp32 weights": {"rows": 2, "fp32_weights": True},
     },
 }
 
