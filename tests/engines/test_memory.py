@@ -6,15 +6,27 @@ import torch
 import stratagem
 from stratagem import StratagemError
 from stratagem.engines.embedded import EmbeddedEngine
+from stratagem.engines.embedded.fused import can_prepack
 from stratagem.engines.embedded.int8 import Int8Linear, has_int8
 from stratagem.engines.embedded.kv_cache import KVCache
 from stratagem.engines.embedded.runner import Frozen
+from stratagem.engines.embedded.widening import use_stored_weights
 from stratagem.models import main_memory
 from stratagem.models.devices import EngineConfig, out_of_memory_explained
 from stratagem.models.loading import load_model
 from stratagem.runs.engines import load_engine
 from stratagem.runs.origin import Origin
-from tests.support import asking, injected, sample, sampler_for, tiny_model, tiny_prompter, together
+from tests.support import (
+    FAST,
+    GENERAL,
+    asking,
+    injected,
+    sample,
+    sampler_for,
+    tiny_model,
+    tiny_prompter,
+    together,
+)
 
 GIB = 2**30
 GROUPS = {
@@ -87,7 +99,7 @@ def test_an_engine_in_8_bits_stays_near_the_exact_one_and_changes_no_weight():
 
 
 @pytest.mark.skipif(not main_memory.can_page_out(), reason="It needs glibc.")
-@pytest.mark.parametrize("architecture", ["llama", "qwen2", "gemma2", "stablelm"])
+@pytest.mark.parametrize("architecture", FAST | GENERAL)
 def test_a_frozen_model_computes_in_fp32_from_the_stored_bfloat16(architecture, tmp_path):
     tiny_model(architecture).bfloat16().save_pretrained(tmp_path)
     config, prompt = EngineConfig(device="cpu", dtype="float32"), [injected(*range(10, 30))]
@@ -96,7 +108,10 @@ def test_a_frozen_model_computes_in_fp32_from_the_stored_bfloat16(architecture, 
         together(sample(each, prompt, 8, 0))
         for each in (loaded.engine, sampler_for(load_model(str(tmp_path), config)))
     )
-    assert loaded.model.model.layers[0].mlp.up_proj.weight.dtype == torch.bfloat16
+    is_narrow = any(each.dtype == torch.bfloat16 for each in loaded.model.parameters())
+    # GPT-2 has layers of its own in place of linear ones.
+    is_packed = architecture in FAST.keys() - {"gpt2"}
+    assert is_narrow == (is_packed and can_prepack(torch.float32, loaded.model.device))
     assert found.ids == exact.ids
     assert found.logprobs == pytest.approx(exact.logprobs, abs=1e-5)
 
@@ -113,3 +128,15 @@ def test_a_growing_cache_reuses_its_pages_and_keeps_its_rows():
     assert not cache.read(2, 80, 96).any()
     cache.resize((4, 80), 3)
     assert all(layer.untyped_storage().nbytes() <= 2 * layer.nbytes for layer in cache.layers)
+
+
+@pytest.mark.parametrize("casts", [False, True])
+def test_a_model_that_reads_a_layers_weight_keeps_it_in_fp32(casts):
+    model, stored = tiny_model().bfloat16().float(), tiny_model().bfloat16()
+    mlp = model.model.layers[0].mlp
+    if casts:
+        mlp.forward = lambda x: mlp.down_proj(mlp.up_proj(x.to(mlp.up_proj.weight.dtype)))
+    else:
+        mlp.forward = lambda x: mlp.down_proj(x @ mlp.up_proj.weight.T)
+    assert not use_stored_weights(model, stored)
+    assert {each.dtype for each in model.parameters()} == {torch.float32}

@@ -14,6 +14,7 @@ from stratagem.core.plugins import require
 from stratagem.core.prompts import Prompter, PromptFormat
 from stratagem.core.tasks import run_sync
 from stratagem.engines.embedded import EmbeddedEngine
+from stratagem.engines.embedded.fused import can_prepack
 from stratagem.engines.embedded.int8 import has_int8
 from stratagem.engines.embedded.runner import Frozen
 from stratagem.engines.embedded.widening import use_stored_weights
@@ -36,6 +37,8 @@ from stratagem.models.loading import (
     weights_fingerprint,
 )
 from stratagem.models.main_memory import can_page_out, require_free, return_freed_memory
+from stratagem.models.probe import KVShape, probe
+from stratagem.models.vision import is_vlm
 from stratagem.runs.memory import HELPER_SHARE, estimate_held_bytes, fit_cache, parameters
 from stratagem.runs.origin import Origin, find_origin
 from stratagem.stages.base import LoadedModel
@@ -116,6 +119,14 @@ def _fit_cpu(name: str, config: EngineConfig, verified: bool) -> tuple[EngineCon
     return config, Frozen(int8, stored if mapped else None)
 
 
+def _narrow(model: Any, name: str, config: EngineConfig) -> bool:
+    """Where the engine packs an fp32 copy of the weights, let go of the model's own."""
+    is_packed = can_prepack(model.dtype, model.device) and isinstance(probe(model), KVShape)
+    done = is_packed and not is_vlm(model) and use_stored_weights(model, read_model(name, config))
+    return_freed_memory()
+    return done
+
+
 def load_engine(
     origin: Origin,
     prompter: Prompter,
@@ -157,9 +168,8 @@ def load_engine(
     if config.sampler == "embedded":
         config, frozen = _fit_cpu(name, config, verified)
         identify(model := load_model(name, config), config.torch_dtype())
-        if frozen.mapped not in (None, config.torch_dtype()):
-            use_stored_weights(model, read_model(name, config))
-            return_freed_memory()
+        if frozen.mapped not in (None, model.dtype) and not _narrow(model, name, config):
+            frozen = frozen._replace(mapped=None)
         conditions |= {"dtype": "int8"} if frozen.int8 else {}
         embedded = EmbeddedEngine(model, prompter, config, frozen)
         return LoadedModel(name, embedded, prompter, conditions, concurrency, model=model)

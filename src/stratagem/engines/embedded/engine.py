@@ -102,7 +102,7 @@ class EmbeddedEngine:
         self.refresh()
 
     def release(self) -> None:
-        """Free the KV cache, and the packed copies of the weights."""
+        """Free the KV cache, and packed weights that have their source in memory."""
         self.decoder.reset()
         return_freed_memory()
 
@@ -111,14 +111,14 @@ class EmbeddedEngine:
         return {"sampled": self.sampled_tokens, "sampler_computed": computed}
 
     def close(self) -> None:
-        self.release()
+        self.refresh()
 
     def refresh(self) -> None:
         """Load the model's current weights, and drop the KV that the old ones computed."""
-        self.release()
         with torch.no_grad():
             for decoder in self._decoders:
                 decoder.refresh()
+        self.release()
 
     async def _drive(self) -> None:
         try:

@@ -50,11 +50,15 @@ class Runner:
     def refresh(self) -> None:
         for own, source in self._copies:
             own.copy_(source)
+        for layer in self._packed:
+            layer.release()
         self.release()
 
     def release(self) -> None:
         for layer in self._packed:
-            layer.release()
+            # Packing these again would read them from the disk, and nothing trains them.
+            if not layer.pages_out:
+                layer.release()
         if self.graph_runner:
             self.graph_runner.forget()
 
