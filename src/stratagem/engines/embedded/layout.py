@@ -72,17 +72,15 @@ class Part:
         query = query.reshape(self.size * self.heads, -1).to(keys.dtype)
         if self.width > 1:
             query = query.index_select(0, index["pad"])
-        query = query.view(len(keys), -1, size)
-        scores = torch.bmm(query, keys.transpose(1, 2))
+        query = query.view(*stored.shape[1:3], -1, size)
+        scores = query @ stored[0].transpose(2, 3)
         if self.shared is not None:
             prefix_keys, prefix_values = self._prefix_states(self.shared, layer)
             scores = torch.cat([scores, self._by_group(query, prefix_keys.transpose(1, 2))], -1)
 
-        by_token = scores.view(
-            -1, self.heads, self.width, query_heads // self.heads, scores.shape[2]
-        )
+        by_token = scores.unflatten(2, (self.width, -1))
         probs = layer.probabilities(by_token, self._mask(layer.window)).view_as(scores)
-        output = torch.bmm(probs[..., : self.own.length].contiguous(), values)
+        output = probs[..., : self.own.length].contiguous() @ stored[1]
         if self.shared is not None:
             output += self._by_group(probs[..., self.own.length :], prefix_values)
         if self.width > 1:
@@ -122,10 +120,15 @@ class Part:
         return states[0].flatten(0, 1), states[1].flatten(0, 1)
 
     def _by_group(self, left: Tensor, right: Tensor) -> Tensor:
-        """Multiply `left` [rows * heads, m, k] by each row's `right` [groups * heads, k, n]."""
-        grouped = left.contiguous().index_select(0, self.indexes["by_group"])
-        product = torch.bmm(grouped.view(len(right), -1, left.shape[2]), right)
-        return product.view(len(grouped), left.shape[1], -1).index_select(0, self.indexes["by_row"])
+        """Multiply `left` [rows, heads, m, k] by each row's `right` [groups * heads, k, n]."""
+        rows, heads, m, k = left.shape
+        if self.groups == 1:
+            # A long prefix is usually the only one, and gathering its scores would copy them.
+            product = torch.bmm(left.transpose(0, 1).reshape(heads, -1, k), right)
+            return product.view(heads, rows, m, -1).transpose(0, 1)
+        grouped = left.contiguous().view(-1, m, k).index_select(0, self.indexes["by_group"])
+        product = torch.bmm(grouped.view(len(right), -1, k), right).view(len(grouped), m, -1)
+        return product.index_select(0, self.indexes["by_row"]).view(rows, heads, m, -1)
 
     def _mask(self, window: int | None) -> Tensor:
         if window not in self.masks:
