@@ -15,11 +15,11 @@ from typing import Any
 MODEL, CAP = "ibm-granite/granite-4.0-350m", 256
 INSTRUCTION = "End with the final answer in \\boxed{}."
 TRL_STEPS, SAVED_EVERY = 16, 4
-BUDGETS = (3_000, 6_000, 12_000, 24_000)
+BUDGETS = (3_000, 12_000)
 
 
 def train_with_trl(task: Path, out: Path) -> None:
-    """With the settings that suit our own GRPO best: experiments/recipes/eight-grpo.toml."""
+    """With the settings of experiments/recipes/eight-grpo.toml, at the higher rate tried."""
     from datasets import Dataset
     from peft import LoraConfig
     from trl import GRPOConfig, GRPOTrainer
@@ -71,30 +71,28 @@ def run(*arguments: object) -> float:
     return started
 
 
-def report(name: str, seconds: float, model: Path, task: Path) -> float:
+def report(name: str, seconds: float, model: Path, task: Path) -> None:
     out = model.with_name(f"{model.name}-test")
     options = ["--max-tokens", CAP, "--set", f"prompt.instruction={INSTRUCTION}", "--out", out]
     run("stratagem", "eval", "--model", model, "--data", task / "test.jsonl", *options)
     [result] = json.loads((out / "evaluation.json").read_bytes())["results"]
     print(f"| {name} | {seconds / 60:.1f} minutes | {result['accuracy']:.1%} |", flush=True)
-    return float(result["accuracy"])
 
 
 def main(task: Path, out: Path) -> None:
     print("| Run | Time | Accuracy |\n|---|---|---|")
-    started, best = run("benchmarks.speed.accuracy", task, out / "trl", "--trl"), 0.0
+    started = run("benchmarks.speed.accuracy", task, out / "trl", "--trl")
     for step in range(SAVED_EVERY, TRL_STEPS + 1, SAVED_EVERY):
         adapter = out / "trl" / f"checkpoint-{step}"
         seconds = (adapter / "adapter_model.safetensors").stat().st_mtime - started
-        best = max(best, report(f"TRL, {step} steps", seconds, adapter, task))
+        report(f"TRL, {step} steps", seconds, adapter, task)
     for tokens in BUDGETS:
         folder = out / f"teach-{tokens}"
         data = ["--data", task / "train.jsonl", "--examples", task / "examples.jsonl"]
         data += ["--test", task / "test.jsonl", "--tokens", tokens, "--out", folder]
         unmeasured = ["--set", "stages.before=default", "--set", "stages.after=default"]
         started = run("stratagem", "teach", "--model", MODEL, *data, *unmeasured)
-        if report(f"`teach --tokens {tokens}`", time.time() - started, folder, task) >= best:
-            break
+        report(f"`teach --tokens {tokens}`", time.time() - started, folder, task)
 
 
 if __name__ == "__main__":

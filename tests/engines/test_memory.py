@@ -88,9 +88,7 @@ def test_in_8_bits_a_huge_token_does_not_blur_the_others(dtype):
 def test_an_engine_in_8_bits_stays_near_the_exact_one_and_changes_no_weight():
     model, prompt = tiny_model(), [injected(*range(10, 30))]
     before = [each.clone() for each in model.parameters()]
-    rough = EmbeddedEngine(
-        model, tiny_prompter(), EngineConfig(), Frozen(int8=True, mapped=model.dtype)
-    )
+    rough = EmbeddedEngine(model, tiny_prompter(), EngineConfig(), Frozen(int8=True, mapped=True))
     [found], [exact] = (
         together(sample(each, prompt, 1, 0, temperature=0)) for each in (rough, sampler_for(model))
     )
@@ -140,3 +138,18 @@ def test_a_model_that_reads_a_layers_weight_keeps_it_in_fp32(casts):
         mlp.forward = lambda x: mlp.down_proj(x @ mlp.up_proj.weight.T)
     assert not use_stored_weights(model, stored)
     assert {each.dtype for each in model.parameters()} == {torch.float32}
+
+
+@pytest.mark.skipif(not main_memory.can_page_out(), reason="It needs glibc.")
+@torch.no_grad()
+def test_only_weights_that_their_file_still_holds_are_paged_out(tmp_path):
+    tiny_model().save_pretrained(tmp_path)
+    model = load_model(str(tmp_path), EngineConfig(device="cpu", dtype="float32"))
+    weight, copy = model.lm_head.weight, model.lm_head.weight.clone()
+    files = main_memory.MappedFiles()
+    assert (weight in files, copy in files) == (True, False)
+    files.page_out(weight), files.page_out(copy)
+    assert torch.equal(weight, tiny_model().lm_head.weight) and torch.equal(weight, copy)
+    weight += 1
+    main_memory.MappedFiles().page_out(weight)
+    assert torch.equal(weight, copy + 1)

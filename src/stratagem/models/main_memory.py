@@ -18,7 +18,7 @@ from torch import Tensor
 
 from stratagem.core.errors import StratagemError
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _MADV_PAGEOUT = -1, -3, 21
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _MADV_DONTNEED = -1, -3, 4
 _NEVER = -1
 _LEAST_MAPPED = 2**20
 _RESERVE = 256 * 2**20
@@ -116,13 +116,25 @@ def can_page_out() -> bool:
     return bool(_glibc())
 
 
-def page_out(tensor: Tensor) -> None:
-    """Let a tensor that is mapped from a file leave memory. It is read again if it is used."""
-    if not can_page_out():
-        return
-    start = tensor.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
-    size = tensor.data_ptr() + tensor.nbytes - start
-    _glibc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), _MADV_PAGEOUT)
+class MappedFiles:
+    """The files that are mapped into this process now, and to which it has not written."""
+
+    def __init__(self) -> None:
+        maps: Any = psutil.Process().memory_maps(grouped=False) if can_page_out() else ()
+        clean = (each.addr for each in maps if not (each.anonymous or each.swap))
+        self._ranges = [[int(end, 16) for end in each.split("-")] for each in clean]
+
+    def __contains__(self, tensor: Tensor) -> bool:
+        start, end = tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes
+        return tensor.is_cpu and any(low <= start and end <= high for low, high in self._ranges)
+
+    def page_out(self, tensor: Tensor) -> None:
+        """Let a tensor leave this process's memory, if it is mapped from one of the files. The
+        system keeps it cached while it has room. Any change made to it since would be lost."""
+        if tensor in self:
+            start = tensor.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
+            size = tensor.data_ptr() + tensor.nbytes - start
+            _glibc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), _MADV_DONTNEED)
 
 
 @cache

@@ -116,7 +116,7 @@ def _fit_cpu(name: str, config: EngineConfig, verified: bool) -> tuple[EngineCon
     require_free(
         size * width, f"The model '{name}'", "Close other programs, or choose a smaller model."
     )
-    return config, Frozen(int8, stored if mapped else None)
+    return config, Frozen(int8, mapped)
 
 
 def _narrow(model: Any, name: str, config: EngineConfig) -> bool:
@@ -168,8 +168,8 @@ def load_engine(
     if config.sampler == "embedded":
         config, frozen = _fit_cpu(name, config, verified)
         identify(model := load_model(name, config), config.torch_dtype())
-        if frozen.mapped not in (None, model.dtype) and not _narrow(model, name, config):
-            frozen = frozen._replace(mapped=None)
+        if frozen.mapped and model.dtype != stored_dtype(name, config):
+            frozen = frozen._replace(mapped=_narrow(model, name, config))
         conditions |= {"dtype": "int8"} if frozen.int8 else {}
         embedded = EmbeddedEngine(model, prompter, config, frozen)
         return LoadedModel(name, embedded, prompter, conditions, concurrency, model=model)

@@ -12,7 +12,7 @@ from stratagem.core import ranks
 from stratagem.core.prompts import Prompter
 from stratagem.core.training import TrainingSample
 from stratagem.models.loading import rebuilt
-from stratagem.models.main_memory import page_out, return_freed_memory
+from stratagem.models.main_memory import MappedFiles, return_freed_memory
 from stratagem.models.probe import warn_of_general_path
 from stratagem.models.shards import save_in_shards
 from stratagem.models.stochastic_rounding import add_rounding_noise_
@@ -93,6 +93,7 @@ class Policy:
     def _merged(self) -> Iterator[tuple[str, Tensor]]:
         """Yield each parameter by its name in the model, unsharded and with LoRA merged. A
         quantized layer's adapter is merged into its exact weights."""
+        files = MappedFiles() if self._exact else None
         for name, _ in self._meta_model.named_parameters():
             names = self.adapter.parts(name) if self.adapter else []
             frozen, *factors = (
@@ -105,8 +106,8 @@ class Policy:
                     frozen = add_rounding_noise_(frozen.to(torch.float32, copy=True), name)
                 frozen = self.adapter.merged(frozen, *(each.to(frozen.device) for each in factors))
             yield name, frozen
-            if name in self._exact:
-                page_out(self._exact[name])
+            if files and name in self._exact:
+                files.page_out(self._exact[name])
 
     @property
     def _saved_dtype(self) -> torch.dtype:

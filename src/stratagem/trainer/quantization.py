@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from stratagem.models.main_memory import page_out
+from stratagem.models.main_memory import MappedFiles
 
 
 def quantize(model: Any, dtype: torch.dtype, device: torch.device) -> dict[str, Tensor]:
@@ -15,7 +15,7 @@ def quantize(model: Any, dtype: torch.dtype, device: torch.device) -> dict[str, 
     """
     import bitsandbytes as bnb
 
-    exact, last = {}, model.get_output_embeddings()
+    exact, last, files = {}, model.get_output_embeddings(), MappedFiles()
     for name, layer in list(model.named_modules()):
         if type(layer) is not nn.Linear or layer is last:
             continue
@@ -28,7 +28,7 @@ def quantize(model: Any, dtype: torch.dtype, device: torch.device) -> dict[str, 
         # That kernel repacks the weights for inference, and has no backward pass.
         small.support_avx512bf16_for_cpu = False
         model.set_submodule(name, small)
-        page_out(weight)
+        files.page_out(weight)
     for parameter in model.parameters():
         if parameter.is_floating_point():
             parameter.data = parameter.data.to(dtype)

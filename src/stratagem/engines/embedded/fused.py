@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from stratagem.engines.embedded.widening import WideningLinear
-from stratagem.models.main_memory import page_out
+from stratagem.models.main_memory import MappedFiles
 
 _TYPICAL_ROWS = 64
 _ALL = slice(None)
@@ -51,8 +51,8 @@ class PackedLinear(nn.Module):
         """`rows` takes a part of their outputs."""
         super().__init__()
         self.sources, self.rows = sources, rows
-        self.pages_out = False
-        """Whether the sources leave memory once they are packed."""
+        self.files: MappedFiles | None = None
+        """Set if the sources are frozen and lie in these: they leave memory once packed."""
 
     @property
     def weight(self) -> Tensor:
@@ -70,8 +70,9 @@ class PackedLinear(nn.Module):
             if any(up.any() for up in ups):
                 lora = torch.cat(downs).T, torch.block_diag(*ups)[self.rows].T
         packed = self._pack(weight)
-        for source in self.sources if self.pages_out else ():
-            page_out(source.weight)
+        if self.files:
+            for source in self.sources:
+                self.files.page_out(source.weight)
         return _Packed(packed, None if biases[0] is None else _joined(biases)[self.rows], lora)
 
     def release(self) -> None:

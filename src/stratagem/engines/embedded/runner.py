@@ -13,14 +13,15 @@ from stratagem.engines.embedded.layout import Pass
 from stratagem.engines.embedded.widening import widen_on_use
 from stratagem.models.attention import accept_layouts, eval_view, score_dtype
 from stratagem.models.devices import copy_limit, has_native_bf16
+from stratagem.models.main_memory import MappedFiles
 
 
 class Frozen(NamedTuple):
     """What the engine may do with a model that nothing else uses."""
 
     int8: bool = False
-    mapped: torch.dtype | None = None
-    """Weights of this dtype are mapped from their file, and leave memory once they are packed."""
+    mapped: bool = False
+    """The weights are mapped from their file, and so can leave memory once they are packed."""
 
 
 class Runner:
@@ -43,8 +44,10 @@ class Runner:
         if frozen.int8 or (may_pack and can_prepack(self.model.dtype, model.device)):
             kind = Int8Linear if frozen.int8 else PackedLinear
             self._packed = prepack(self.model, kind)
-        for layer in self._packed:
-            layer.pages_out = layer.weight.dtype == frozen.mapped
+        if frozen.mapped:
+            files = MappedFiles()
+            for layer in self._packed:
+                layer.files = files if layer.weight in files else None
         self.graph_runner = CUDAGraphRunner(self._logits) if model.device.type == "cuda" else None
 
     def refresh(self) -> None:
@@ -56,8 +59,8 @@ class Runner:
 
     def release(self) -> None:
         for layer in self._packed:
-            # Packing these again would read them from the disk, and nothing trains them.
-            if not layer.pages_out:
+            # Nothing trains those, and they are the only copy in memory.
+            if not layer.files:
                 layer.release()
         if self.graph_runner:
             self.graph_runner.forget()
