@@ -99,7 +99,8 @@ def allocate_apart(
         return torch.empty(shape, dtype=dtype, device=device)
     pages = mmap.mmap(-1, room * size, flags=mmap.MAP_PRIVATE)
     with suppress(OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE)
+        # A huge page that reached into the room would take memory there.
+        pages.madvise(mmap.MADV_HUGEPAGE, 0, size)
     return torch.frombuffer(pages, dtype=dtype)[: prod(shape)].view(shape)
 
 
