@@ -83,5 +83,6 @@ def _recipe(setting: Setting, folder: Path) -> dict[str, Any]:
 
 
 def _weights(parent: Path) -> Tensor:
-    tensors = load_file(parent / "model" / "model.safetensors")
+    shards = map(load_file, sorted(parent.glob("model/*.safetensors")))
+    tensors = {name: tensor for shard in shards for name, tensor in shard.items()}
     return torch.cat([tensors[name].flatten().float() for name in sorted(tensors)])

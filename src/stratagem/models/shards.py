@@ -13,7 +13,7 @@ from stratagem.core.files import cannot_write, new_folder, write_json
 from stratagem.core.prompts import Prompter
 from stratagem.models.loading import quiet_transformers, save_tokenizer
 
-SHARD_BYTES = 1.5e9
+SHARD_BYTES = 1e9
 _SINGLE = "model.safetensors"
 
 
