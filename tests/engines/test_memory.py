@@ -14,6 +14,7 @@ from stratagem.engines.embedded.widening import use_stored_weights
 from stratagem.models import main_memory
 from stratagem.models.devices import EngineConfig, out_of_memory_explained
 from stratagem.models.loading import load_model
+from stratagem.runs import engines
 from stratagem.runs.engines import load_engine
 from stratagem.runs.origin import Origin
 from tests.support import (
@@ -153,3 +154,15 @@ def test_only_weights_that_their_file_still_holds_are_paged_out(tmp_path):
     weight += 1
     main_memory.MappedFiles().page_out(weight)
     assert torch.equal(weight, copy + 1)
+
+
+@needs_vnni
+@pytest.mark.parametrize(("keys", "dtype"), [({}, "float32"), ({"int8": True}, "int8")])
+def test_even_a_large_teacher_is_exact_unless_8_bits_are_asked_for(
+    guesser, keys, dtype, monkeypatch
+):
+    monkeypatch.setattr(engines, "parameters", lambda _: 1.2e9)
+    monkeypatch.setattr(engines, "require_free", lambda *_: None)
+    config = EngineConfig(device="cpu", dtype="float32", **keys)
+    models = engines.Models(Origin(guesser), tiny_prompter(), config, seed=0)
+    assert models.load_helper(guesser, alone=True).conditions["dtype"] == dtype

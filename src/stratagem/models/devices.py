@@ -49,9 +49,9 @@ class EngineConfig(Config):
     cache_gb: float | None = Field(default=None, gt=0)
     """The sampler's memory for its KV cache; by default what the stage leaves free on a GPU, and
     0.625 GiB for each core of a CPU, up to a quarter of its memory."""
-    int8: bool | None = None
-    """Whether a model that is not being trained multiplies in 8 bits, on a CPU with VNNI. By
-    default only a teacher or a writer of 1B parameters or more does, as its work is verified."""
+    int8: bool = False
+    """Whether a model that is not being trained multiplies in 8 bits, on a CPU with VNNI. Evaluate
+    it both ways first: some models lose most of their accuracy."""
     trust_remote_code: bool = False
     """Run model code that comes with the checkpoint."""
 

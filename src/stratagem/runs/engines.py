@@ -46,8 +46,6 @@ from stratagem.trainer.logprob_model import LogprobModel
 
 # With a queue behind it, a batch stays full while rows end.
 _BATCHES_UNDER_WAY = 8
-# A smaller model spends half its time outside its linear layers, and gains little.
-_LEAST_FOR_INT8 = 1e9
 
 
 def check_engine(engine: EngineConfig) -> None:
@@ -85,7 +83,7 @@ class Models:
                 cache_gb=config.cache_gb or HELPER_SHARE * device_bytes(device) / 2**30
             )
         format = origin.prompt.but(max_tokens=self.prompter.format.max_tokens)
-        return load_engine(origin, origin.prompter(format, config), config, self.seed, None, alone)
+        return load_engine(origin, origin.prompter(format, config), config, self.seed)
 
     def at(self, folder: Path, format: PromptFormat) -> Self:
         origin = Origin(str(folder))
@@ -97,7 +95,7 @@ class Models:
         )
 
 
-def _fit_cpu(name: str, config: EngineConfig, verified: bool) -> tuple[EngineConfig, Frozen]:
+def _fit_cpu(name: str, config: EngineConfig) -> tuple[EngineConfig, Frozen]:
     """A model that is large for this CPU's memory stays in the bfloat16 that it is stored in, and
     gets a small KV cache. Settings that the user has stated stay as they are."""
     if config.torch_device().type != "cpu":
@@ -108,8 +106,7 @@ def _fit_cpu(name: str, config: EngineConfig, verified: bool) -> tuple[EngineCon
         config = config.but(
             dtype="bfloat16" if is_narrow else config.dtype, cache_gb=config.cache_gb or 1.0
         )
-    wanted = verified and size >= _LEAST_FOR_INT8 if config.int8 is None else config.int8
-    int8, dtype = wanted and has_int8(), config.torch_dtype()
+    int8, dtype = config.int8 and has_int8(), config.torch_dtype()
     is_widened = (stored, dtype) == (torch.bfloat16, torch.float32)
     mapped = (stored == dtype or is_widened) and not adapter_base(name) and can_page_out()
     width = 1 if int8 and mapped and not is_widened else dtype.itemsize
@@ -133,10 +130,8 @@ def load_engine(
     config: EngineConfig,
     seed: int,
     held: float | None = None,
-    verified: bool = False,
 ) -> LoadedModel:
-    """Load a model. `held` is the GPU bytes kept from the KV cache; by default, the weights. If it
-    only writes rollouts that are `verified`, a CPU may multiply in 8 bits."""
+    """Load a model. `held` is the GPU bytes kept from the KV cache; by default, the weights."""
     name, sampling = origin.weights, {"seed": seed, "prompt": prompter.format.model_dump()}
     conditions: dict[str, Any] = {"weights": None, "dtype": None, **sampling}
     if served := origin.endpoint:
@@ -166,7 +161,7 @@ def load_engine(
         return LoadedModel(name, embedded, prompter, conditions, concurrency, take_up_changes, own)
     config = fit_cache(config, estimate_held_bytes(name, config) if held is None else held)
     if config.sampler == "embedded":
-        config, frozen = _fit_cpu(name, config, verified)
+        config, frozen = _fit_cpu(name, config)
         identify(model := load_model(name, config), config.torch_dtype())
         if frozen.mapped and model.dtype != stored_dtype(name, config):
             frozen = frozen._replace(mapped=_narrow(model, name, config))
