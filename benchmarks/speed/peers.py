@@ -88,7 +88,7 @@ class _StepTimer(TrainerCallback):
 
 
 def trl_step(work: Workload) -> None:
-    """TRL takes every row backward whatever its reward, so one figure serves both step rows."""
+    """TRL takes every row backward whatever its reward, so one figure serves all step rows."""
     from datasets import Dataset
     from trl import GRPOConfig, GRPOTrainer
 

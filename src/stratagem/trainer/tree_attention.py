@@ -7,6 +7,7 @@ branches of a long stem form a bundle, which gathers the stem's keys once for al
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -110,13 +111,19 @@ class _Block(ABC):
                 output = self._fused(layer, query, key, value)
         return output.to(query.dtype).transpose(1, 2).flatten(0, 1)
 
-    def _chunked(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """A chunk of queries meets only the keys up to its last query's own."""
-        mask, outputs = self._mask(layer.window, query.dtype), []
-        for at in range(0, query.shape[2], _QUERIES_AT_ONCE):
+    @cached_property
+    def _chunks(self) -> list[tuple[slice, int]]:
+        """Each chunk of queries, and how many keys it meets: those up to its last query's own."""
+        chunks = []
+        for at in range(0, self.queries.shape[1], _QUERIES_AT_ONCE):
             own = slice(at, at + _QUERIES_AT_ONCE)
             last = self.queries[:, own].amax(1, keepdim=True)
-            end = int((self.keys == last).int().argmax(1).max()) + 1
+            chunks.append((own, int((self.keys == last).int().argmax(1).max()) + 1))
+        return chunks
+
+    def _chunked(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        mask, outputs = self._mask(layer.window, query.dtype), []
+        for own, end in self._chunks:
             inputs = query[:, :, own], key[:, :, :end], value[:, :, :end], mask[:, :, own, :end]
             outputs.append(checkpoint(_plain, layer, *inputs, use_reentrant=False))
         return torch.cat(outputs, 2)

@@ -44,7 +44,7 @@ class Runner:
         if frozen.int8 or (may_pack and can_prepack(self.model.dtype, model.device)):
             kind = Int8Linear if frozen.int8 else PackedLinear
             self._packed = prepack(self.model, kind)
-        if frozen.mapped:
+        if frozen.mapped and self._packed:
             files = MappedFiles()
             for layer in self._packed:
                 layer.files = files if layer.weight in files else None
